@@ -1,0 +1,148 @@
+"""Turns what users pass into float64 arrays, or says what is wrong with it."""
+
+import math
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ._types import Array
+
+# Products of three such numbers still fit in a float64.
+LARGEST_VALUE = 1e100
+LARGEST_RESULT_BYTES = 8 * 2**30
+MOST_TILTS = 1_000_000
+
+
+def as_real(name: str, value: Any) -> Array:
+    """Give an array of real numbers, of any type, without copying if possible."""
+    if hasattr(value, "detach"):  # a tensor; NumPy has no bfloat16
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(value)
+        array = array.astype(float) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, but has type {array.dtype}")
+    return array
+
+
+def first_offender(array: Array, bad: Array, first_row: int = 0) -> str:
+    """Describe the first element where ``bad`` holds. ``first_row`` is the array's own offset."""
+    if array.ndim == 0:
+        return f"found {array}"
+    index = [int(i) for i in np.unravel_index(np.argmax(bad), array.shape)]
+    value = array[tuple(index)]
+    index[0] += first_row
+    return f"found {value} at index {index[0] if len(index) == 1 else tuple(index)}"
+
+
+def check_finite(name: str, array: Array, first_row: int = 0) -> Array:
+    """Refuse NaN, infinity, and numbers whose squares would overflow."""
+    if array.size and not -LARGEST_VALUE <= float(array.min()) <= float(array.max()) <= LARGEST_VALUE:
+        bad = ~np.isfinite(array)
+        if bad.any():
+            raise ValueError(f"{name} must be finite; {first_offender(array, bad, first_row)}")
+        found = first_offender(array, np.abs(array) > LARGEST_VALUE, first_row)
+        raise ValueError(f"{name} must be at most {LARGEST_VALUE:g} in size; {found}")
+    return array
+
+
+def finite_array(name: str, value: Any, first_row: int = 0) -> Array:
+    """Give a finite float64 array."""
+    return check_finite(name, as_real(name, value), first_row).astype(np.float64, copy=False)
+
+
+def nonnegative_array(name: str, value: Any, first_row: int = 0) -> Array:
+    """Give a finite float64 array with no negative number."""
+    array = finite_array(name, value, first_row)
+    if array.size and array.min() < 0:
+        found = first_offender(array, array < 0, first_row)
+        raise ValueError(f"{name} must not be negative; {found}")
+    return array
+
+
+def positive_number(name: str, value: Any) -> float:
+    """Give one finite number above zero."""
+    array = finite_array(name, value)
+    if array.ndim or array <= 0:
+        raise ValueError(f"{name} must be one positive number; found {value!r}")
+    return float(array)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Give an integer of at least ``least``."""
+    if not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}; found {value!r}")
+    return operator.index(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """Refuse anything but one of ``choices``."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; found {value!r}")
+    return value
+
+
+def check_result_size(shape: tuple[int, ...], numbers_each: int, itemsize: int = 8) -> None:
+    """Refuse a result that is almost surely a mistake, before any work is done on it."""
+    size = math.prod(shape) * numbers_each * itemsize
+    if size > LARGEST_RESULT_BYTES:
+        raise ValueError(
+            f"a result for {' × '.join(f'{n:,}' for n in shape)} points would take "
+            f"{size / 2**30:,.1f} GiB, and the limit is {LARGEST_RESULT_BYTES // 2**30} GiB; "
+            "ask for it in parts"
+        )
+
+
+def check_one_each(name: str, shape: tuple[int, ...], count: int) -> None:
+    """Refuse a shape that is not one number for each of ``count`` samples."""
+    if shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), one for each; found {shape}")
+
+
+def as_log_weights(weights: Any, log_weights: Any, count: int, first_row: int = 0) -> Array:
+    """Give log weights, from either form. They may all be −inf."""
+    if weights is not None and log_weights is not None:
+        raise ValueError("give weights or log_weights, not both")
+    if weights is None and log_weights is None:
+        return np.zeros(count)
+    name = "weights" if log_weights is None else "log_weights"
+    array = as_real(name, weights if log_weights is None else log_weights).astype(np.float64)
+    check_one_each(name, array.shape, count)
+    if log_weights is None:
+        if (bad := ~((array >= 0) & (array < np.inf))).any():
+            found = first_offender(array, bad, first_row)
+            raise ValueError(f"weights must be finite and not negative; {found}")
+        with np.errstate(divide="ignore"):
+            return np.log(array)
+    array[array < -LARGEST_VALUE] = -np.inf  # as some libraries write a weight of zero
+    if (bad := ~(array <= LARGEST_VALUE)).any():
+        found = first_offender(array, bad, first_row)
+        raise ValueError(f"log_weights must be finite or -inf; {found}")
+    return array
+
+
+def check_some_weight(largest_log_weight: float) -> float:
+    """Refuse weights that are all zero."""
+    if largest_log_weight == -np.inf:
+        raise ValueError("weights are all zero (or log_weights all -inf); some must be positive")
+    return largest_log_weight
+
+
+def check_quantities(quantities: Any, count: int, first_row: int = 0) -> Array:
+    """Give ``of`` as an array (count, k)."""
+    array = finite_array("of", quantities, first_row)
+    check_quantities_shape(array.shape, count)
+    return array.reshape(count, -1)
+
+
+def check_quantities_shape(shape: tuple[int, ...], count: int) -> None:
+    """Refuse an ``of`` that is not a row for each sample."""
+    if len(shape) not in (1, 2) or shape[0] != count or 0 in shape:
+        raise ValueError(f"of must have shape ({count}, k), a row for each sample; found {shape}")

@@ -1,0 +1,42 @@
+"""∇log p at the samples as a control variate.
+
+Under the weights exp(ℓ), the mean of ∇log p + ∇ℓ is zero if p vanishes at the edge of its
+support. What the samples give in its place, times (λI + J)⁻¹ with J = E[∇log p ∇log pᵀ],
+estimates the error in their mean. That is exact for a Gaussian p.
+"""
+
+import numpy as np
+
+from ._types import Array
+
+
+class GradientControl:
+    """J, diagonalised once so that it serves every curvature λ."""
+
+    def __init__(self, information: Array) -> None:
+        values, self._axes = np.linalg.eigh(information)
+        self._values = np.maximum(values, 0)
+
+    def _gains(self, curvature: Array) -> Array:
+        """Give the eigenvalues of (λI + J)⁻¹, with 0 where it is singular."""
+        precision = curvature[..., None] + self._values
+        singular = precision <= 1e-14 * self._values[-1] + 1e-300
+        return 1 / np.where(singular, np.inf, precision)
+
+    def correction(self, residual: Array, curvature: Array) -> Array:
+        """Give what to add to the mean, from the mean of ∇log p + ∇ℓ, batch + (d,)."""
+        return (residual @ self._axes * self._gains(curvature)) @ self._axes.T
+
+    def variances(self, scatter: Array, curvature: Array) -> Array:
+        """Give the corrected samples' variances, from the scatter (M, 2d, 2d) of x and ∇log p."""
+        gains = self._gains(curvature)
+        kept = np.where(gains > 0, gains * self._values, 1)  # I − λ(λI + J)⁻¹, without cancelling
+        blocks = [(self._axes * factors[:, None]) @ self._axes.T for factors in (kept, gains)]
+        mix = np.concatenate(blocks, axis=2)
+        return np.einsum("mik,mik->mi", mix @ scatter, mix)
+
+
+def information_sum(gradients: Array, log_weights: Array) -> tuple[Array, float]:
+    """Give Σ w·g·gᵀ and Σ w."""
+    weights = np.exp(log_weights)
+    return (gradients.T * weights) @ gradients, float(weights.sum())

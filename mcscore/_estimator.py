@@ -1,0 +1,130 @@
+"""The estimator for samples that fit in one process."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ._checks import as_log_weights, as_real, check_some_weight, whole_number
+from ._control import GradientControl, information_sum
+from ._importance import SampleModel
+from ._settings import check_sample_shape, sample_table, settle
+from ._sums.exponents import value_at
+from ._sums.local import LocalSums
+from ._tempering import temper
+from ._types import Array, Seed
+
+
+class ScoreEstimator(SampleModel):
+    """Estimates the denoiser and score of a distribution, and of any tilt of it, from samples.
+
+    Parameters
+    ----------
+    samples : array_like, shape (N,) + event
+        They are copied.
+    weights, log_weights : array_like, shape (N,), optional
+        One or the other, in any normalisation. A sample of zero weight is absent.
+    grad_log_p : array_like, shape (N,) + event, optional
+        ∇log p at the samples, as a control variate. It changes ``denoised``, ``score``,
+        ``noise`` and ``stderr`` only. It is badly wrong if p does not vanish at a boundary.
+    method : {"auto", "dense", "tree"}
+        The tree is for at most three dimensions. ``"auto"`` chooses from the sizes alone.
+    rtol : float, optional
+        The error allowed against the exact sum: 1e-9 by default, or 1e-4 in float32.
+    dtype : {"float64", "float32"}
+        The type of the results and of the dense kernel's arithmetic.
+    threads : int, optional
+        By default, every core that the process may use. Results do not depend on it.
+
+    See Also
+    --------
+    ScoreModel : the methods.
+    """
+
+    def __init__(
+        self,
+        samples: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        log_weights: ArrayLike | None = None,
+        grad_log_p: ArrayLike | None = None,
+        method: str = "auto",
+        rtol: float | None = None,
+        dtype: DTypeLike = "float64",
+        threads: int | None = None,
+    ) -> None:
+        points = as_real("samples", samples)
+        gradients = None if grad_log_p is None else as_real("grad_log_p", grad_log_p)
+        check_sample_shape(points.shape, None if gradients is None else gradients.shape)
+        count, d = len(points), math.prod(points.shape[1:])
+        settings = settle(count, d, gradients is not None, method, rtol, dtype)
+        threads = None if threads is None else whole_number("threads", threads, least=1)
+        logs = as_log_weights(weights, log_weights, count)
+        logs -= check_some_weight(logs.max())
+        self._table, self._log_weights = sample_table(points, gradients), logs
+
+        sums = LocalSums(self._table, logs, d, settings, threads).build()
+        control = None
+        if gradients is not None:
+            information, total = information_sum(sums.table[:, d:], sums.log_weights)
+            control = GradientControl(information / total)
+        super().__init__(sums, points.shape, settings.dtype, settings.method, control)
+
+    @classmethod
+    def from_potential(
+        cls,
+        potential: Callable[[Array], Any],
+        dim: int,
+        n: int = 10_000,
+        *,
+        grad_potential: Callable[[Array], Any] | None = None,
+        initial: ArrayLike | None = None,
+        rng: Seed = None,
+        progress: bool = False,
+    ) -> "ScoreEstimator":
+        """Make an estimator for p ∝ exp(−V) from V alone, by adaptive tempering.
+
+        Parameters
+        ----------
+        potential : callable
+            V, from shape (m, dim) to (m,). It may be ``+inf`` outside the support.
+        dim : int
+        n : int
+            The number of samples.
+        grad_potential : callable, optional
+            ∇V, from shape (m, dim) to (m, dim). It speeds up the moves, and is not used as
+            ``grad_log_p``.
+        initial : array_like, shape (m, dim), optional
+            Rough points that set the centre and scale of the starting distribution, which are
+            otherwise 0 and 10.
+        rng : int or numpy.random.Generator, optional
+        progress : bool
+            Whether to show a bar on standard error.
+
+        Returns
+        -------
+        ScoreEstimator
+            With event shape (dim,) and equal weights.
+
+        Raises
+        ------
+        ValueError
+            If V gives NaN, or the run does not reach p.
+        """
+        return cls(temper(potential, dim, n, grad_potential, initial, rng, progress))
+
+    @property
+    def samples(self) -> Array:
+        """The samples, read-only and in float64; shape (N,) + event."""
+        view = self._table[:, : self._d].reshape(-1, *self._event_shape)
+        view.flags.writeable = False
+        return view
+
+    @property
+    def log_weights(self) -> Array:
+        """The normalised log weights, with the tilt included; shape (N,)."""
+        logs = self._log_weights + value_at(self._own_tilt(), self._table[:, : self._d])
+        logs -= logs.max()
+        return logs - np.log(np.exp(logs).sum())

@@ -1,0 +1,66 @@
+"""Finds the linear tilt with a given mean.
+
+It minimises the convex function A(v) − v·target, where A is the log normaliser. The gradient
+is the tilted mean less the target, and the Hessian is the tilted covariance.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ._types import Array
+
+_MOST_STEPS = 300
+# In standard deviations: where the search stops, and what it accepts if rounding stops it first.
+_CONVERGED, _ACCEPTED = 1e-11, 1e-7
+
+
+def solve_for_mean(
+    moments: Callable[[Array], tuple[float, Array, Array]], target: Array, box: Array
+) -> Array:
+    """Give v, which is 0 where ``target`` is NaN.
+
+    ``moments(v)`` gives the KL divergence, mean and covariance under v, and ``box`` bounds
+    the support.
+    """
+    constant = (box[0] == box[1]) & (box[0] == target)
+    fixed = np.flatnonzero(~np.isnan(target) & ~constant)
+    for k in fixed:
+        if not box[0, k] < target[k] < box[1, k]:
+            raise ValueError(
+                f"no tilt can reach a mean of {target[k]:g} in coordinate {k}: it must lie "
+                f"strictly inside the samples' range, {box[0, k]:g} to {box[1, k]:g}"
+            )
+    v = np.zeros(len(target))
+    if not len(fixed):
+        return v
+    # The search is in units of the starting spread, or of the distance if that is far more.
+    _, mean, covariance = moments(v)
+    unit = np.sqrt(covariance.diagonal()[fixed]) + 1e-3 * np.abs(target - mean)[fixed] + 1e-150
+    rounding = 4 * np.spacing(np.abs(target[fixed])) / unit
+
+    def measure(v: Array) -> tuple[float, Array, Array]:
+        kl, mean, covariance = moments(v)
+        miss = (mean - target)[fixed]
+        # A(v) = v·mean − KL, and this form does not cancel for data far from the origin.
+        return v[fixed] @ miss - kl, miss / unit, covariance[np.ix_(fixed, fixed)] / np.outer(unit, unit)
+
+    value, gradient, hessian = measure(v)
+    damping = 1e-3
+    for _ in range(_MOST_STEPS):
+        if (np.abs(gradient) <= _CONVERGED + rounding).all():
+            break
+        trial = v.copy()
+        trial[fixed] -= np.linalg.solve(hessian + damping * np.eye(len(fixed)), gradient) / unit
+        found = measure(trial)
+        level = found[0] <= value + 1e-9 * (1 + abs(value))  # near the end, only the gradient tells
+        if found[0] < value or (level and np.abs(found[1]).max() < np.abs(gradient).max()):
+            v, (value, gradient, hessian), damping = trial, found, max(damping / 8, 1e-13)
+        else:
+            damping *= 4
+    if not (np.abs(gradient) <= _ACCEPTED + rounding).all():
+        raise ValueError(
+            f"no tilt can reach the mean {np.array2string(target, threshold=12)}: each coordinate "
+            "is within the samples' range, but together they lie outside their convex hull"
+        )
+    return v

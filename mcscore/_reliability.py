@@ -1,0 +1,69 @@
+"""Whether a tilt's importance weights can be trusted."""
+
+import math
+import warnings
+
+import numpy as np
+
+from ._results import ReliabilityWarning
+from ._types import Array
+
+ENOUGH_ESS = 100
+LARGEST_K = 0.7
+_SHORTEST_TAIL = 5
+_LOG_TINY = math.log(np.finfo(np.float64).tiny)
+# Log weights closer than this differ only by rounding.
+_FLAT = 1e-12
+
+
+def tail_length(count: int) -> int:
+    """Give the number of weights that Pareto-smoothed importance sampling fits."""
+    return math.ceil(min(count / 5, 3 * math.sqrt(count)))
+
+
+def pareto_k(largest: Array) -> float:
+    """Fit the tail's shape, given the ascending log weights of the tail and the one below it."""
+    logs = largest - largest[-1]
+    if logs[0] >= -_FLAT:
+        return -np.inf
+    threshold = max(logs[0], _LOG_TINY)
+    tail = logs[logs > threshold]
+    if len(tail) < _SHORTEST_TAIL:
+        return np.inf
+    if tail[0] >= -_FLAT:
+        return -np.inf
+    with np.errstate(all="ignore"):
+        k = _generalized_pareto_shape(np.exp(tail) * -np.expm1(threshold - tail))
+    return k if math.isfinite(k) else np.inf
+
+
+def _generalized_pareto_shape(excess: Array) -> float:
+    """Zhang and Stephens's (2009) estimate from ascending excesses over a threshold.
+
+    With b = −k/scale, the best k for a given b is the mean of log(1 − b·excess). The estimate
+    averages b over a grid, weighted by that profile likelihood.
+    """
+    n = len(excess)
+    size = 30 + math.isqrt(n)
+    quartile = excess[int(n / 4 + 0.5) - 1]
+    grid = 1 / excess[-1] + (1 - np.sqrt(size / (np.arange(size) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(np.multiply.outer(-grid, excess)).mean(axis=1)
+    log_likelihood = n * (np.log(-grid / shapes) - shapes - 1)
+    log_likelihood[np.isnan(log_likelihood)] = -np.inf
+    likelihood = np.exp(log_likelihood - log_likelihood.max())
+    b = (likelihood * grid).sum() / likelihood.sum()
+    # The prior of Vehtari et al. (2024): ten more observations of k = 1/2.
+    return float(np.log1p(-b * excess).sum() + 5) / (n + 10)
+
+
+def warn_of_tilts(unreliable: Array, ess: Array, stacklevel: int) -> None:
+    """Give one warning for all the unreliable tilts, if there are any."""
+    if unreliable.any():
+        which = f"{unreliable.sum()} of {len(ess)} tilts put" if len(ess) > 1 else "the tilt puts"
+        warnings.warn(
+            f"{which} the weight on too few samples to trust (ESS down to "
+            f"{ess[unreliable].min():.3g}); use a milder tilt, more samples, or samples drawn "
+            "nearer the tilted distribution",
+            ReliabilityWarning,
+            stacklevel=stacklevel + 1,
+        )

@@ -1,0 +1,221 @@
+"""Explicit vectors for kernels: memory access, arithmetic and reductions.
+
+Vectors have ``+``, ``-``, ``*``, ``/`` and ``abs``, and a scalar operand stands for every
+lane. An index is an integer or a tuple, into a C-contiguous array; it is not checked and
+does not wrap. These functions exist only in compiled code.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .vector_type import REGISTER_BYTES, VectorType, call_llvm, define_lanewise, shuffle
+
+Vector: TypeAlias = Any
+
+# Four accumulators of three registers, three operands and a broadcast fill 16 registers.
+_REGISTERS = 3
+
+
+def lanes_for(itemsize: int) -> int:
+    """Give the default lane count for floats of ``itemsize`` bytes. It divides 48."""
+    return _REGISTERS * REGISTER_BYTES // itemsize
+
+
+LANES = lanes_for(8)
+
+
+def lanewise(emit: Callable[..., Any]) -> Any:
+    """Turn ``emit(builder, *registers)`` into a function on vectors."""
+    define_lanewise(emit, emit.__code__.co_argcount - 1, emit)
+    return emit
+
+
+for _operators, _instruction in [
+    ((operator.add, operator.iadd), ir.IRBuilder.fadd),
+    ((operator.sub, operator.isub), ir.IRBuilder.fsub),
+    ((operator.mul, operator.imul), ir.IRBuilder.fmul),
+    ((operator.truediv, operator.itruediv), ir.IRBuilder.fdiv),
+]:
+    for _operator in _operators:
+        define_lanewise(_operator, 2, _instruction)
+define_lanewise(abs, 1, lambda builder, a: call_llvm(builder, "fabs", a))
+
+
+@lanewise
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c``, fused where the processor can."""
+    return call_llvm(builder, "fmuladd", a, b, c)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+# Both give their second operand where either is NaN.
+maximum = lanewise(_larger)
+minimum = lanewise(_smaller)
+
+
+@lanewise
+def where_positive(builder: Any, test: Any, a: Any, b: Any) -> Any:
+    """``a`` where ``test > 0``, and ``b`` elsewhere."""
+    return builder.select(builder.fcmp_ordered(">", test, test.type(None)), a, b)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array_type, index_type = signature.args[:2]
+    if isinstance(index_type, types.BaseTuple):
+        pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True))
+    else:
+        pairs = [(values[1], index_type)]
+    assert array_type.layout == "C" and len(pairs) == array_type.ndim
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
+    array = context.make_array(array_type)(context, builder, values[0])
+    return cgutils.get_item_pointer(context, builder, array_type, array, index)
+
+
+def _part_addresses(builder: Any, address: Any, vector: VectorType) -> list[Any]:
+    first = builder.bitcast(address, vector.part_type.as_pointer())
+    return [builder.gep(first, [ir.IntType(32)(part)]) for part in range(vector.parts)]
+
+
+def _loader(vector: VectorType) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        addresses = _part_addresses(builder, _address(context, builder, signature, values), vector)
+        return vector.join(builder, [builder.load(address, align=1) for address in addresses])
+
+    return emit
+
+
+def _default_vector(array: Any) -> VectorType:
+    return VectorType(array.dtype, lanes_for(array.dtype.bitwidth // 8))
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """``load(array, index)``: a vector of the default width, starting at ``index``."""
+    vector = _default_vector(array)
+    return vector(array, index), _loader(vector)
+
+
+@intrinsic(prefer_literal=True)
+def load_lanes(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """``load_lanes(array, index, lanes)``: as `load`, with a constant number of lanes."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = VectorType(array.dtype, lanes.literal_value)
+    return vector(array, index, lanes), _loader(vector)
+
+
+@intrinsic
+def item(typing: Any, array: Any, index: Any) -> Any:
+    """``item(array, index)``: one element, without the cost of wrapping negative indices."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values))
+
+    return array.dtype(array, index), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """``store(array, index, vector)``: write every lane, starting at ``index``."""
+    assert array.dtype == vector.dtype
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        addresses = _part_addresses(builder, _address(context, builder, signature, values), vector)
+        parts = vector.split(context, builder, values[2], vector)
+        for part, address in zip(parts, addresses, strict=True):
+            builder.store(part, address, align=1)
+
+    return types.void(array, index, vector), emit
+
+
+@intrinsic
+def add_to(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """``add_to(array, index, vector)``: add a vector of either type into float64 memory."""
+    assert array.dtype == types.float64
+    wide = VectorType(types.float64, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        addresses = _part_addresses(builder, _address(context, builder, signature, values), wide)
+        parts = vector.split(context, builder, values[2], vector)
+        if vector.dtype != wide.dtype:
+            width = wide.part_lanes
+            spans = [range(at, at + width) for at in range(0, vector.part_lanes, width)]
+            pieces = [shuffle(builder, part, part, span) for part in parts for span in spans]
+            parts = [builder.fpext(piece, wide.part_type) for piece in pieces]
+        for part, address in zip(parts, addresses, strict=True):
+            builder.store(builder.fadd(builder.load(address, align=1), part), address, align=1)
+
+    return types.void(array, index, vector), emit
+
+
+@intrinsic
+def full(typing: Any, like: Any, value: Any) -> Any:
+    """``full(like, value)``: ``value`` in every lane, typed like a vector or an array's `load`."""
+    vector = like if isinstance(like, VectorType) else _default_vector(like)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return vector.join(builder, vector.split(context, builder, values[1], value))
+
+    return vector(like, value), emit
+
+
+@intrinsic
+def lanes_above(typing: Any, vector: Any, limit: Any) -> Any:
+    """``lanes_above(vector, limit)``: an integer with a bit set for each lane above, or NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        parts = vector.split(context, builder, values[0], vector)
+        limits = vector.split(context, builder, values[1], limit)
+        word = ir.IntType(64)
+        bits = word(0)
+        for position, pair in enumerate(zip(parts, limits, strict=True)):
+            mask = builder.bitcast(builder.fcmp_unordered(">", *pair), ir.IntType(vector.part_lanes))
+            shift = word(position * vector.part_lanes)
+            bits = builder.or_(bits, builder.shl(builder.zext(mask, word), shift))
+        return bits
+
+    return types.int64(vector, limit), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """``lowest_bit(bits)``: the first lane in a nonzero result of `lanes_above`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def across_lanes(typing: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            parts = vector.split(context, builder, values[0], vector)
+            part = functools.reduce(functools.partial(combine, builder), parts)
+            while (width := part.type.count) > 1:
+                halves = range(width // 2), range(width // 2, width)
+                part = combine(builder, *[shuffle(builder, part, part, half) for half in halves])
+            return builder.extract_element(part, ir.IntType(32)(0))
+
+        return vector.dtype(vector), emit
+
+    return intrinsic(across_lanes)
+
+
+lane_sum = _reduction(ir.IRBuilder.fadd)
+lane_max = _reduction(_larger)
+lane_min = _reduction(_smaller)

@@ -1,0 +1,96 @@
+"""Lines up queries, noise levels and tilts with a model's event shape."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ._checks import MOST_TILTS, check_finite, as_real, first_offender, nonnegative_array
+from ._types import Array
+
+Shape = tuple[int, ...]
+
+
+def batch_shape(name: str, shape: Shape, event: Shape, count: int | None) -> Shape:
+    """Take the event shape off the end of ``shape``. ``count`` is the number of samples."""
+    split = len(shape) - len(event)
+    if split >= 0 and shape[split:] == event:
+        return shape[:split]
+    message = f"{name} has shape {shape}, which must end with the event shape {event}"
+    if count is not None:
+        message += f" of samples with shape {(count, *event)}"
+        if len(event) == 1 and shape[-1:] == (count,):
+            message += "; axis 0 must count the samples, so transpose them (samples.T)"
+        elif len(event) > 1 and shape[1 - len(event) :] == event[1:]:
+            merged = ", ".join(map(str, (-1, *event[1:])))
+            message += f"; merge the chain and draw axes with samples.reshape({merged})"
+    raise ValueError(message)
+
+
+def broadcast_shapes(**shapes: Shape) -> Shape:
+    """Broadcast named shapes together."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        found = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"these shapes do not broadcast together: {found}") from None
+
+
+def noise_levels(sigma: Any, alpha: Any, u_axes: int = 0, event_axes: int = 0) -> tuple[Array, Array]:
+    """Give σ and α as arrays that broadcast, without axes that only line up with the event's."""
+
+    def level(name: str, value: Any) -> Array:
+        array = nonnegative_array(name, value)
+        if event_axes and array.ndim == u_axes and set(array.shape[-event_axes:]) == {1}:
+            return array.reshape(array.shape[:-event_axes])
+        return array
+
+    sigma = level("sigma", sigma)
+    if alpha is None:
+        if sigma.size and sigma.max() > 1:
+            raise ValueError(
+                f"sigma must be in [0, 1] when alpha is None; {first_offender(sigma, sigma > 1)}. "
+                "Pass alpha=1 for the variance-exploding form"
+            )
+        return sigma, np.sqrt((1 - sigma) * (1 + sigma))
+    alpha = level("alpha", alpha)
+    if sigma.shape != alpha.shape:
+        broadcast_shapes(sigma=sigma.shape, alpha=alpha.shape)
+    if not (sigma + alpha).all():
+        raise ValueError("sigma and alpha must not both be 0")
+    return sigma, alpha
+
+
+def tilts(v: Any, s: Any, event: Shape) -> tuple[Array, Array]:
+    """Give T tilts as arrays (T, d) and (T,)."""
+    v, s = as_real("v", v), as_real("s", s)
+    if v.shape not in ((), event) and v.shape[1:] != event:
+        raise ValueError(
+            f"v must be a scalar, have the event shape {event}, or have one more axis in front "
+            f"for the tilts; found shape {v.shape}"
+        )
+    if s.ndim > 1:
+        raise ValueError(f"s must be a scalar or have shape (tilts,); found shape {s.shape}")
+    v_count = (len(v),) if v.ndim > len(event) else (1,)
+    (count,) = broadcast_shapes(**{"v's tilts": v_count, "s": s.shape})
+    if count > MOST_TILTS:
+        raise ValueError(f"asked for {count:,} tilts, and the limit is {MOST_TILTS:,}")
+    v = np.broadcast_to(check_finite("v", v).astype(np.float64), (count, *event))
+    return v.reshape(count, math.prod(event)), np.broadcast_to(nonnegative_array("s", s), count)
+
+
+def one_tilt(v: Any, s: Any, event: Shape) -> tuple[Array, float]:
+    """Give one tilt, as an array (d,) and a number."""
+    v, s = as_real("v", v), as_real("s", s)
+    if v.shape not in ((), event):
+        raise ValueError(f"v must be a scalar or have the event shape {event}; found {v.shape}")
+    if s.ndim:
+        raise ValueError(f"s must be one number; found shape {s.shape}. For several, use sweep")
+    v, s = tilts(v, s, event)
+    return v[0], float(s[0])
+
+
+def even_slices(count: int, longest: int) -> list[slice]:
+    """Cut ``range(count)`` into as few slices as fit, all about as long."""
+    parts = -(-count // max(longest, 1))
+    return [slice(i * count // parts, (i + 1) * count // parts) for i in range(parts)]

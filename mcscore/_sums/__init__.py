@@ -1,0 +1,1 @@
+"""Weighted sums over samples: laying them out, choosing a kernel and running it."""

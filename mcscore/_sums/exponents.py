@@ -1,0 +1,63 @@
+"""Noise and tilts as exponents, and their algebra.
+
+X given u is a tilt of p with θ = αu/σ² and λ = α²/σ², so tilting first just adds (v, s) to
+(θ, λ). That addition is the map (u, σ) → (u′, σ′), and it has no singular point at α = 0.
+"""
+
+import numpy as np
+
+from .._kernels.records import Exponents
+from .._types import Array
+
+
+def _peak(numerator: Array, denominator: Array, box: Array, origin: Array | None = None) -> Array:
+    """Give the point of the box nearest to origin + numerator/denominator, or any for 0/0."""
+    with np.errstate(all="ignore"):
+        peak = np.divide(numerator, denominator[:, None], order="C")
+    if origin is not None:
+        peak += origin
+    return np.fmin(np.fmax(peak, box[0], out=peak), box[1], out=peak)
+
+
+def noise_exponents(u: Array, sigma: Array, alpha: Array, box: Array) -> Exponents:
+    """Give −|u − αx|²/2σ², less its value at the anchor, for u of shape (M, d)."""
+    anchor = _peak(u, alpha, box)
+    slope = anchor * -alpha[:, None]
+    slope += u
+    # A smaller σ would overflow, and selects the same nearest sample.
+    extent = alpha * (1 + np.abs(box).max()) + max(u.max(), -u.min())
+    sigma = np.maximum(sigma, 1e-140 * extent)
+    ratio = alpha / sigma
+    slope /= sigma[:, None]
+    slope *= ratio[:, None]
+    return Exponents(anchor, slope, ratio * ratio)
+
+
+def tilt_exponents(v: Array, s: Array, box: Array) -> Exponents:
+    """Give v·x − s|x|²/2, less its value at the anchor, for v of shape (T, d)."""
+    anchor = _peak(v, s, box)
+    return Exponents(anchor, np.subtract(v, s[:, None] * anchor, order="C"), s.copy())
+
+
+def value_at(exponents: Exponents, x: Array) -> Array:
+    """Give ℓ(x)."""
+    gap = x - exponents.anchor
+    middle_slope = exponents.slope - 0.5 * exponents.curvature[..., None] * gap
+    return np.einsum("...k,...k->...", gap, middle_slope)
+
+
+def slope_at(exponents: Exponents, x: Array) -> Array:
+    """Give ∇ℓ(x)."""
+    return exponents.slope - exponents.curvature[..., None] * (x - exponents.anchor)
+
+
+def add(first: Exponents, second: Exponents, box: Array) -> Exponents:
+    """Give the sum, less its value at the new anchor. ``second`` may hold just one."""
+    curvature = first.curvature + second.curvature
+    anchor = _peak(first.slope + slope_at(second, first.anchor), curvature, box, first.anchor)
+    return Exponents(anchor, slope_at(first, anchor) + slope_at(second, anchor), curvature)
+
+
+def select(exponents: Exponents, rows: Array | slice) -> Exponents:
+    """Give some of the exponents."""
+    return Exponents(*(field[rows] for field in exponents))

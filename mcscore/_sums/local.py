@@ -1,0 +1,132 @@
+"""Sums over samples that are in this process."""
+
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._checks import check_quantities
+from .._kernels.records import Averages, Exponents
+from .._types import Array
+from .choice import factoring_wins, queries_fill_lanes
+from .columns import ByColumn
+from .dense import Dense, cutoff_for
+from .exponents import add, select, value_at
+from .factored import factored_sweep
+from .tree import Hierarchy
+
+# Second moments may be far smaller than rounding in the first, so they drop almost nothing.
+_DEEP_CUTOFF = 500.0
+
+
+class Method(Protocol):
+    """What is built once from the samples. A new method implements this."""
+
+    def average(self, queries: Exponents, ess: bool, threads: int | None) -> Averages:
+        """See `Sums.average`."""
+
+
+class Settings(NamedTuple):
+    """An estimator's choices."""
+
+    method: str
+    dtype: np.dtype
+    rtol: float
+
+
+class LocalSums:
+    """Implements `Sums` for a table (N, k) whose first d columns are the samples."""
+
+    def __init__(
+        self, table: Array, log_weights: Array, d: int, settings: Settings, threads: int | None
+    ) -> None:
+        present = log_weights > -np.inf
+        self._present = None if present.all() else present
+        if self._present is not None:
+            table, log_weights = table[present], log_weights[present]
+        self.table, self.log_weights, self.count = table, log_weights, len(table)
+        self.method, self._dtype, self._rtol = settings
+        self._d, self.threads = d, threads
+        bounds = _column_bounds(table)
+        self.box = np.ascontiguousarray(bounds[:, :d])
+        self._center = np.clip(np.einsum("ij->j", table) / self.count, *bounds)
+
+    def build(self) -> "LocalSums":
+        """Build the method now, so that no query pays for it."""
+        _ = self._method
+        return self
+
+    @cached_property
+    def _method(self) -> Method:
+        if self.method == "tree":
+            return Hierarchy(self.table, self.log_weights, self._rtol, self.threads)
+        return Dense(self.table, self.log_weights, self._d, self._dtype, self._rtol)
+
+    @cached_property
+    def _columns(self) -> ByColumn:
+        return ByColumn(self.table, self.log_weights)
+
+    def average(self, queries: Exponents, ess: bool) -> Averages:
+        size = len(queries.curvature)
+        if self.method == "tree" or queries_fill_lanes(size):
+            return self._method.average(queries, ess, self.threads)
+        cutoff = cutoff_for(self.count, self._dtype)
+        centers = self._center[None].repeat(size, axis=0)
+        return self._columns.moments(queries, centers, None, 1, cutoff, self.threads)
+
+    def sweep(self, points: Exponents, tilts: Exponents) -> Averages:
+        shape, k = (len(tilts.curvature), len(points.curvature)), self.table.shape[1]
+        sizes = self.count, self._d, k, self._dtype.itemsize
+        if factoring_wins(self.method, *sizes, points=shape[1], tilts=shape[0]):
+            samples = self.table, self.log_weights, self._center
+            out = factored_sweep(*samples, points, tilts, self.threads)
+        else:
+            size = shape[0] * shape[1]
+            out = Averages(np.full(size, np.nan), np.empty(size), np.empty((size, k)))
+        missing = np.flatnonzero(np.isnan(out.log_total))
+        if len(missing):
+            tilts, points = select(tilts, missing // shape[1]), select(points, missing % shape[1])
+            both = add(points, tilts, self.box)
+            log_total, out.ess[missing], out.mean[missing] = self.average(both, ess=True)
+            level = value_at(points, both.anchor) + value_at(tilts, both.anchor)
+            out.log_total[missing] = log_total + level
+        return Averages(out[0].reshape(shape), out[1].reshape(shape), out[2].reshape(*shape, k))
+
+    def moments(
+        self,
+        queries: Exponents,
+        centers: Array | None = None,
+        pairs: Array | None = None,
+        power: int = 1,
+    ) -> Averages:
+        if centers is None:
+            centers = self._center[None].repeat(len(queries.curvature), axis=0)
+        return self._columns.moments(queries, centers, pairs, power, _DEEP_CUTOFF, self.threads)
+
+    def largest(self, queries: Exponents, count: int) -> Array:
+        return self._columns.largest(queries, count, self.threads)
+
+    def nearest(self, queries: Exponents) -> tuple[Array, Array]:
+        best, rows = self._columns.best(queries, self.threads)
+        return best, self.table[rows, : self._d]
+
+    def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
+        exponents = np.concatenate(list(self._columns.exponents(query)))
+        weights = np.exp(exponents - exponents.max())
+        return self.table[rng.choice(self.count, n, p=weights / weights.sum()), : self._d]
+
+    def measuring(self, quantities: Any) -> "LocalSums":
+        rows = self.count if self._present is None else len(self._present)
+        quantities = check_quantities(quantities, rows)
+        if self._present is not None:
+            quantities = quantities[self._present]
+        table = np.ascontiguousarray(np.hstack([self.table[:, : self._d], quantities]))
+        settings = Settings("dense", self._dtype, self._rtol)
+        return LocalSums(table, self.log_weights, self._d, settings, self.threads)
+
+
+def _column_bounds(table: Array) -> Array:
+    if table.shape[1] > 8:
+        return np.array([table.min(axis=0), table.max(axis=0)])
+    # NumPy reduces a narrow table along its rows ten times more slowly.
+    return np.array([(column.min(), column.max()) for column in table.T]).T
