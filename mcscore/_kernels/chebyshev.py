@@ -1,4 +1,4 @@
-"""Chebyshev polynomials T₀ … T₂₃ on [−1, 1], for the tree."""
+"""Interpolation at 24 Chebyshev points on [−1, 1], for the tree."""
 
 import numpy as np
 
@@ -12,20 +12,9 @@ ORDER = 24
 
 _ANGLES = np.pi * (np.arange(ORDER) + 0.5) / ORDER
 NODES = np.cos(_ANGLES)
-# A function's values at NODES, times this, are the coefficients of its interpolant.
+# A function's values at NODES, times this, are its interpolant's coefficients of T₀ … T₂₃.
 TO_COEFFICIENTS = np.cos(np.outer(_ANGLES, np.arange(ORDER))) * (2 / ORDER)
 TO_COEFFICIENTS[:, 0] /= 2
-
-
-@step
-def tabulate(table: Array, count: int) -> None:
-    """Given points in ``table[:count, 1]``, fill each row with every polynomial's value."""
-    for i in range(count):
-        table[i, 0] = 1.0
-    for n in range(2, ORDER):
-        for i in range(count):
-            doubled = 2 * item(table, (i, 1))
-            table[i, n] = doubled * item(table, (i, n - 1)) - item(table, (i, n - 2))
 
 
 @step

@@ -15,7 +15,6 @@ from .._runtime.jit import kernel, step
 from .._runtime.vector import (
     LANES,
     Vector,
-    add_to,
     fma,
     full,
     item,
@@ -28,7 +27,7 @@ from .._runtime.vector import (
     where_positive,
 )
 from .._types import Array
-from .products import SQUARES, TOTAL, VALUES, add_values, write_lane
+from .products import SQUARES, VALUES, add_weighted, write_lane
 from .records import Averages, Exponents
 
 # The columns of a packed row.
@@ -190,8 +189,8 @@ def _add_tile(
 
     # Looking for rows to drop is wasted while some lane keeps them all.
     sift = rough != 0 or lanes_above(cutoff - size, shift) == 0
-    count = _weigh(work, first, shift, cutoff, sift, sums)
-    add_values(sums, weights, work.kept, count, packed.rows, POINT)
+    count = _weigh(work, first, shift, cutoff, sift)
+    add_weighted(sums, weights, None, weights, work.kept, count, packed.rows, POINT)
 
 
 @step
@@ -290,19 +289,14 @@ def _exact_exponent(packed: Packed, row: int, queries: Exponents, query: int) ->
 
 
 @step
-def _weigh(work: _Work, first: int, shift: Vector, cutoff: float, sift: bool, sums: Array) -> int:
+def _weigh(work: _Work, first: int, shift: Vector, cutoff: float, sift: bool) -> int:
     """Turn exponents into weights, closing up over rows that have none. Count those left."""
     weights, kept = work.weights, work.kept
     count = 0
     for i in range(len(weights)):
         kept[np.uint64(count)] = first + i
         count += not sift or lanes_above(load(weights, (i, 0)) - shift, -cutoff) != 0
-    total = squares = full(weights, 0)
     for i in range(count):
-        weight = exp2_above(load(weights, (item(kept, i) - first, 0)) - shift, -cutoff)
-        store(weights, (i, 0), weight)
-        total += weight
-        squares = fma(weight, weight, squares)
-    add_to(sums, (TOTAL, 0), total)
-    add_to(sums, (SQUARES, 0), squares)
+        exponents = load(weights, (item(kept, i) - first, 0))
+        store(weights, (i, 0), exp2_above(exponents - shift, -cutoff))
     return count

@@ -13,7 +13,6 @@ from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
 from .._runtime.vector import (
     LANES,
-    add_to,
     fma,
     full,
     item,
@@ -23,7 +22,7 @@ from .._runtime.vector import (
     store,
 )
 from .._types import Array
-from .products import SQUARES, TOTAL, VALUES, add_values, write_lane
+from .products import SQUARES, TOTAL, VALUES, add_weighted, write_lane
 from .records import Averages, Exponents
 
 # Rows in a tile: its two arrays of weights then take 24 KB, inside the first cache.
@@ -71,6 +70,7 @@ def factored_sums(
     state = np.empty((tilt_blocks + most, 2, LANES), np.float64)
     factors = np.empty((tilt_blocks + 2, TILE, LANES), np.float64)
     point_factors, weights = factors[tilt_blocks], factors[tilt_blocks + 1]
+    tilt_factors = factors.reshape(len(factors), TILE * LANES)
     sums = np.empty((most * tilt_count, VALUES + k + k % 2, LANES), np.float64)
     values = np.empty((1, TILE, k + k % 2), np.float64)[0]
     kept = np.empty(TILE, np.int64)
@@ -100,9 +100,8 @@ def factored_sums(
                 for tilt in range(tilt_count):
                     tilt_sums = sums[(b - tilt_blocks) * tilt_count + tilt]
                     _decay(tilt_sums, state[b], state[tilt // LANES, _DECAY, tilt % LANES])
-                    tilt_factors = factors[tilt // LANES]
-                    _weigh(point_factors, tilt_factors, tilt % LANES, kept, live, weights, tilt_sums)
-                    add_values(tilt_sums, weights, kept, live, values, 0)
+                    scales = tilt_factors[tilt // LANES, tilt % LANES :]
+                    add_weighted(tilt_sums, point_factors, scales, weights, kept, live, values, 0)
 
         for tilt in range(tilt_count):
             for point in range(first * LANES, min((first + count) * LANES, point_count)):
@@ -175,23 +174,3 @@ def _decay(sums: Array, point_state: Array, tilt_decay: float) -> None:
         store(sums, (SQUARES, 0), load(sums, (SQUARES, 0)) * decay)
         for k in range(len(sums)):
             store(sums, (k, 0), load(sums, (k, 0)) * decay)
-
-
-@step
-def _weigh(
-    point_factors: Array,
-    tilt_factors: Array,
-    lane: int,
-    kept: Array,
-    count: int,
-    weights: Array,
-    sums: Array,
-) -> None:
-    total = squares = full(weights, 0)
-    for i in range(count):
-        weight = load(point_factors, (i, 0)) * item(tilt_factors, (item(kept, i), lane))
-        store(weights, (i, 0), weight)
-        total += weight
-        squares = fma(weight, weight, squares)
-    add_to(sums, (TOTAL, 0), total)
-    add_to(sums, (SQUARES, 0), squares)

@@ -8,7 +8,7 @@ import math
 
 from .._runtime.exp import LN_2
 from .._runtime.jit import step
-from .._runtime.vector import add_to, fma, full, item, load
+from .._runtime.vector import LANES, Vector, add_to, fma, full, item, load, store
 from .._types import Array
 from .records import Averages
 
@@ -16,13 +16,35 @@ TOTAL, SQUARES, VALUES = 0, 1, 2
 
 
 @step
-def add_values(
-    sums: Array, weights: Array, kept: Array, count: int, rows: Array, column: int
+def add_weighted(
+    sums: Array,
+    factors: Array,
+    scales: Array | None,
+    weights: Array,
+    kept: Array,
+    count: int,
+    rows: Array,
+    column: int,
 ) -> None:
-    """Add ``weights[i] * rows[kept[i], column:]``, for i below ``count``, to the value sums."""
+    """Add the first ``count`` weights of a tile, with the values ``rows[kept[i], column:]``.
+
+    A weight is ``factors[i] * scales[kept[i] * LANES]``, which is left in ``weights``. Without
+    ``scales``, the two arrays are the same.
+    """
     width = len(sums) - VALUES
+    a = b = c = d = full(weights, 0)
+    for i in range(count):
+        weight, row = load(factors, (i, 0)), item(kept, i)
+        if scales is not None:
+            weight *= item(scales, row * LANES)
+            store(weights, (i, 0), weight)
+        a += weight
+        b = fma(weight, weight, b)
+        c = fma(weight, item(rows, (row, column)), c)
+        d = fma(weight, item(rows, (row, column + 1)), d)
+    _add_four(sums, 0, a, b, c, d)
     # Four values at once make twelve independent sums, enough to keep both FMA units busy.
-    for k in range(0, width - 3, 4):
+    for k in range(2, width - 3, 4):
         a = b = c = d = full(weights, 0)
         for i in range(count):
             weight, row = load(weights, (i, 0)), item(kept, i)
@@ -30,11 +52,8 @@ def add_values(
             b = fma(weight, item(rows, (row, column + k + 1)), b)
             c = fma(weight, item(rows, (row, column + k + 2)), c)
             d = fma(weight, item(rows, (row, column + k + 3)), d)
-        add_to(sums, (VALUES + k, 0), a)
-        add_to(sums, (VALUES + k + 1, 0), b)
-        add_to(sums, (VALUES + k + 2, 0), c)
-        add_to(sums, (VALUES + k + 3, 0), d)
-    if width % 4:
+        _add_four(sums, VALUES + k, a, b, c, d)
+    if width % 4 == 0:
         a = b = full(weights, 0)
         for i in range(count):
             weight, row = load(weights, (i, 0)), item(kept, i)
@@ -42,6 +61,14 @@ def add_values(
             b = fma(weight, item(rows, (row, column + width - 1)), b)
         add_to(sums, (width, 0), a)
         add_to(sums, (width + 1, 0), b)
+
+
+@step
+def _add_four(sums: Array, first: int, a: Vector, b: Vector, c: Vector, d: Vector) -> None:
+    add_to(sums, (first, 0), a)
+    add_to(sums, (first + 1, 0), b)
+    add_to(sums, (first + 2, 0), c)
+    add_to(sums, (first + 3, 0), d)
 
 
 @step

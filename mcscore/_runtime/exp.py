@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from llvmlite import ir
+from numba.extending import intrinsic
 
-from .vector import lanewise
 from .vector_type import call_llvm
 
 LOG2_E = math.log2(math.e)
@@ -28,31 +28,60 @@ _FLOAT64_TERMS = (
 _FLOAT32_TERMS = (1.0, 0.69314718056, 0.24022349038, 0.05550381014, 0.00966636852, 0.00133813025)
 
 
-@lanewise
-def exp2_above(builder: Any, x: Any, floor: Any) -> Any:
-    """2^x where ``x > floor``, and exactly 0 elsewhere. Both must be in the normal range."""
-    double = x.type.element == ir.DoubleType()
-    terms, bits, mantissa = (_FLOAT64_TERMS, 64, 52) if double else (_FLOAT32_TERMS, 32, 23)
-    integers = ir.VectorType(ir.IntType(bits), x.type.count)
+class _VolatileLoad(ir.LoadInstr):
+    def descr(self, buffer: list[str]) -> None:
+        super().descr(buffer)
+        buffer[-1] = buffer[-1].replace("load ", "load volatile ", 1)
 
-    def constant(value: float, kind: Any = x.type) -> Any:
-        return kind([value] * kind.count)
 
-    def horner(coefficients: tuple[float, ...], argument: Any) -> Any:
-        total = constant(coefficients[-1])
-        for coefficient in coefficients[-2::-1]:
-            total = call_llvm(builder, "fmuladd", total, argument, constant(coefficient))
-        return total
+def _fetch(builder: Any, table: Any, index: int) -> Any:
+    """Read a constant where it is used.
 
-    # Adding this rounds x to an integer k, which it leaves in the low bits.
-    rounder = constant(1.5 * 2.0**mantissa)
-    rounded = builder.fadd(x, rounder)
-    r = builder.fsub(x, builder.fsub(rounded, rounder))
-    # Even and odd terms make two short dependency chains in place of one long one.
-    square = builder.fmul(r, r)
-    power = call_llvm(
-        builder, "fmuladd", horner(terms[1::2], square), r, horner(terms[0::2], square)
-    )
-    k = builder.shl(builder.bitcast(rounded, integers), constant(mantissa, integers))
-    result = builder.bitcast(builder.add(builder.bitcast(power, integers), k), x.type)
-    return builder.select(builder.fcmp_ordered(">", x, floor), result, constant(0.0))
+    Left free, LLVM holds all of them in registers across the loop, and spills everything else.
+    """
+    address = builder.gep(table, [ir.IntType(32)(0), ir.IntType(32)(index)], inbounds=True)
+    load = _VolatileLoad(builder.block, address)
+    builder._insert(load)
+    return load
+
+
+@intrinsic
+def exp2_above(typing: Any, x: Any, floor: Any) -> Any:
+    """``exp2_above(x, floor)``: 2^x where x > floor, else exactly 0. 2^x must be normal."""
+    kind, bits = x.part_type, x.dtype.bitwidth
+    terms, mantissa, bias = (_FLOAT64_TERMS, 52, 1023) if bits == 64 else (_FLOAT32_TERMS, 23, 127)
+    integers = ir.VectorType(ir.IntType(bits), kind.count)
+    # Adding this rounds x to an integer k, and leaves the exponent field of 2^k in the low bits.
+    constants = [*terms, 1.5 * 2.0**mantissa + bias]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows = ir.ArrayType(kind, len(constants))([kind([c] * kind.count) for c in constants])
+        table = context.insert_unique_const(builder.module, f"exp2.f{bits}x{kind.count}", rows)
+        table.align = 64
+
+        def horner(first: int, arguments: list[Any]) -> list[Any]:
+            highest, *rest = range(first, len(terms), 2)[::-1]
+            totals = [_fetch(builder, table, highest)] * x.parts
+            for index in rest:
+                term = _fetch(builder, table, index)
+                pairs = zip(totals, arguments, strict=True)
+                totals = [call_llvm(builder, "fmuladd", *pair, term) for pair in pairs]
+            return totals
+
+        rounder, scales, remainders = _fetch(builder, table, len(terms)), [], []
+        floors = x.split(context, builder, values[1], floor)
+        for part, least in zip(x.split(context, builder, values[0], x), floors, strict=True):
+            rounded = builder.fadd(part, rounder)
+            field = builder.shl(builder.bitcast(rounded, integers), integers([mantissa] * kind.count))
+            scales.append((builder.fcmp_ordered(">", part, least), builder.bitcast(field, kind)))
+            remainders.append(builder.fsub(part, builder.fsub(rounded, rounder)))
+        # Even and odd terms make two short dependency chains in place of one long one.
+        squares = [builder.fmul(r, r) for r in remainders]
+        halves = zip(horner(1, squares), remainders, horner(0, squares), strict=True)
+        results = []
+        for (above, scale), operands in zip(scales, halves, strict=True):
+            power = builder.fmul(call_llvm(builder, "fmuladd", *operands), scale)
+            results.append(builder.select(above, power, kind(None)))
+        return x.join(builder, results)
+
+    return x(x, floor), emit
