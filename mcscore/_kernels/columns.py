@@ -41,14 +41,17 @@ def column_sums(
     columns: Columns,
     statistic: Statistic,
     queries: Exponents,
+    weights: Array,
     out: Averages,
     segments: int,
     start: int,
     stop: int,
 ) -> None:
-    """Fill rows ``start`` to ``stop`` of ``out``, which has one for each segment and query."""
+    """Fill rows ``start`` to ``stop`` of ``out``, which has one for each segment and query.
+
+    ``weights`` is working memory for a tile.
+    """
     count, tiles = len(queries.curvature), len(columns.values)
-    weights = np.empty(TILE, np.float64)
     to_base_2 = LOG2_E * statistic.power
     for at in range(start, stop):
         segment, query = at // count, at % count
@@ -93,10 +96,12 @@ def column_exponents(
 
 @kernel
 def column_best(
-    columns: Columns, queries: Exponents, best: Array, rows: Array, start: int, stop: int
+    columns: Columns, queries: Exponents, exponents: Array, best: Array, rows: Array, start: int, stop: int
 ) -> None:
-    """Find each query's largest log w + ℓ(x), and the first sample that has it."""
-    exponents = np.empty(TILE, np.float64)
+    """Find each query's largest log w + ℓ(x), and the first sample that has it.
+
+    ``exponents`` is working memory for a tile.
+    """
     for query in range(start, stop):
         best[query] = -np.inf
         for tile in range(len(columns.values)):

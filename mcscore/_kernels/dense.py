@@ -12,6 +12,7 @@ import numpy as np
 
 from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
+from .._runtime.memory import aligned_zeros
 from .._runtime.vector import (
     LANES,
     Vector,
@@ -57,7 +58,7 @@ class Packed(NamedTuple):
     cutoff: float  # weights under 2^−cutoff times the largest are dropped
 
 
-class _Work(NamedTuple):
+class _Tile(NamedTuple):
     """Working memory for one tile."""
 
     weights: Array  # (tile, lanes): exponents, then weights
@@ -66,10 +67,29 @@ class _Work(NamedTuple):
     places: Array  # where those belong in `weights`
 
 
+def workspace(packed: Packed, d: int, blocks: int) -> tuple[Array, Array, Array, Array, _Tile]:
+    """Make working memory for a group of blocks: θ, both states, the sums and a tile."""
+    rows, lanes = packed.rows, packed.lanes
+    tile = len(rows) // len(packed.radius)
+    return (
+        aligned_zeros((blocks, POINT + d, lanes), rows.dtype),
+        np.empty((blocks, 3, lanes), rows.dtype),
+        np.empty((blocks, 3, lanes)),
+        aligned_zeros((blocks, rows.shape[1], lanes)),
+        _Tile(
+            aligned_zeros((tile, lanes), rows.dtype),
+            np.empty(tile, np.int64),
+            np.empty(tile * lanes),
+            np.empty(tile * lanes, np.int64),
+        ),
+    )
+
+
 @kernel
 def dense_sums(
     packed: Packed,
     queries: Exponents,
+    memory: tuple[Array, Array, Array, Array, _Tile],
     out: Averages,
     groups: int,
     segments: int,
@@ -81,21 +101,9 @@ def dense_sums(
     ``out`` has a row for each segment and query. A group's blocks share a tile while it is
     in cache.
     """
-    rows, lanes, tiles = packed.rows, packed.lanes, len(packed.radius)
-    count, d = queries.anchor.shape
-    tile = len(rows) // tiles
+    theta, state, peaks, sums, work = memory
+    lanes, tiles, count = packed.lanes, len(packed.radius), len(queries.curvature)
     blocks = (count + lanes - 1) // lanes
-    most = (blocks + groups - 1) // groups
-    theta = np.empty((most, POINT + d, lanes), rows.dtype)
-    state = np.empty((most, 3, lanes), rows.dtype)
-    peaks = np.empty((most, 3, lanes), np.float64)
-    sums = np.empty((most, rows.shape[1], lanes), np.float64)
-    work = _Work(
-        np.empty((1, tile, lanes), rows.dtype)[0],
-        np.empty(tile, np.int64),
-        np.empty(tile * lanes, np.float64),
-        np.empty(tile * lanes, np.int64),
-    )
     for task in range(start, stop):
         segment, group = task // groups, task % groups
         first = group * blocks // groups
@@ -156,7 +164,7 @@ def _add_tile(
     state: Array,
     peaks: Array,
     sums: Array,
-    work: _Work,
+    work: _Tile,
 ) -> None:
     """Add one tile to one block's sums. No lane's result depends on another lane."""
     weights, cutoff = work.weights, packed.cutoff
@@ -239,7 +247,7 @@ def _refine(
     state: Array,
     peaks: Array,
     sums: Array,
-    work: _Work,
+    work: _Tile,
 ) -> None:
     """In the ``rough`` lanes, redo the exponents above ``floor`` and drop the rest.
 
@@ -289,7 +297,7 @@ def _exact_exponent(packed: Packed, row: int, queries: Exponents, query: int) ->
 
 
 @step
-def _weigh(work: _Work, first: int, shift: Vector, cutoff: float, sift: bool) -> int:
+def _weigh(work: _Tile, first: int, shift: Vector, cutoff: float, sift: bool) -> int:
     """Turn exponents into weights, closing up over rows that have none. Count those left."""
     weights, kept = work.weights, work.kept
     count = 0

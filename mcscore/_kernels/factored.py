@@ -11,6 +11,7 @@ import numpy as np
 
 from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
+from .._runtime.memory import aligned_zeros
 from .._runtime.vector import (
     LANES,
     fma,
@@ -42,11 +43,27 @@ class Samples(NamedTuple):
     least_total: float  # under this, the dropped weights could matter
 
 
+def workspace(d: int, k: int, tilts: int, blocks: int) -> tuple[Array, ...]:
+    """Make working memory for a group of point blocks. The tilts' blocks come before theirs."""
+    tilt_blocks, width = -(-tilts // LANES), k + k % 2
+    factors = aligned_zeros((tilt_blocks + 2, TILE, LANES))
+    return (
+        aligned_zeros((tilt_blocks + blocks, 2 * d + 1, LANES)),
+        aligned_zeros((tilt_blocks + blocks, 2, LANES)),
+        factors,
+        factors.reshape(len(factors), -1),
+        aligned_zeros((blocks * tilts, VALUES + width, LANES)),
+        np.zeros((TILE, width)),
+        np.empty(TILE, np.int64),
+    )
+
+
 @kernel
 def factored_sums(
     samples: Samples,
     points: Exponents,
     tilts: Exponents,
+    memory: tuple[Array, ...],
     out: Averages,
     groups: int,
     segments: int,
@@ -58,22 +75,12 @@ def factored_sums(
     ``out`` has a row for each segment, tilt and point. A group's blocks share the tilts'
     factors.
     """
-    size, k = samples.table.shape
-    point_count, d = points.anchor.shape
-    tilt_count = len(tilts.curvature)
+    size, point_count, tilt_count = len(samples.table), len(points.anchor), len(tilts.anchor)
     tiles = (size + TILE - 1) // TILE
     blocks = (point_count + LANES - 1) // LANES
     tilt_blocks = (tilt_count + LANES - 1) // LANES
-    most = (blocks + groups - 1) // groups
-    # The tilts' blocks come first in these, then the points'.
-    terms = np.empty((tilt_blocks + most, 2 * d + 1, LANES), np.float64)
-    state = np.empty((tilt_blocks + most, 2, LANES), np.float64)
-    factors = np.empty((tilt_blocks + 2, TILE, LANES), np.float64)
+    terms, state, factors, tilt_factors, sums, values, kept = memory
     point_factors, weights = factors[tilt_blocks], factors[tilt_blocks + 1]
-    tilt_factors = factors.reshape(len(factors), TILE * LANES)
-    sums = np.empty((most * tilt_count, VALUES + k + k % 2, LANES), np.float64)
-    values = np.empty((1, TILE, k + k % 2), np.float64)[0]
-    kept = np.empty(TILE, np.int64)
 
     for task in range(start, stop):
         segment, group = task // groups, task % groups
@@ -129,7 +136,6 @@ def _begin(queries: Exponents, first: int, terms: Array, state: Array) -> None:
 @step
 def _center(samples: Samples, first: int, rows: int, values: Array) -> None:
     for i in range(rows):
-        values[i, values.shape[1] - 1] = 0.0  # the spare column, if k is odd
         for k in range(len(samples.center)):
             values[i, k] = item(samples.table, (first + i, k)) - samples.center[k]
 

@@ -33,8 +33,8 @@ BATCH = 32
 class Tree(NamedTuple):
     """A k-d tree over weighted samples. Logarithms are in base 2."""
 
-    points: Array  # (d, N + LANES): in tree order, with padding that a vector may read
-    log_weights: Array  # (N + LANES,)
+    points: Array  # (d, N): in tree order, padded to whole cache lines
+    log_weights: Array  # (N,), padded likewise
     links: Array  # (nodes, 4)
     boxes: Array  # (nodes, BOX_WIDTH)
     moments: Array  # (slots, ORDER^(d − 1), ORDER), as `tree_build` in `_sums` describes

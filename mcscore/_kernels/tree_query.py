@@ -4,6 +4,8 @@ A walk keeps a lower bound on the sum. It skips a node whose largest possible we
 the node's share of the tolerance, uses the node's moments if a polynomial is that close to
 exp(ℓ) on its box, and otherwise opens it. Exponents are in base 2, and a vector of four holds
 one coordinate in each lane.
+
+A packet of neighbouring queries walks together, so that a node is fetched once for them all.
 """
 
 from typing import NamedTuple
@@ -12,7 +14,9 @@ import numpy as np
 
 from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
+from .._runtime.memory import aligned_zeros
 from .._runtime.vector import (
+    LANES,
     Vector,
     add_to,
     fma,
@@ -21,12 +25,12 @@ from .._runtime.vector import (
     lane_max,
     lane_sum,
     lanes_above,
+    load,
     load_lanes,
     lowest_bit,
     maximum,
     minimum,
     store,
-    where_positive,
 )
 from .._types import Array
 from .chebyshev import NODES, ORDER, TO_COEFFICIENTS, combine
@@ -35,13 +39,15 @@ from .tree_build import CHILD, HIGH, LOG_MASS, LOW, MEAN, SLOT, START, STOP, VAR
 
 # A walk's sums: Σ w·exp(ℓ)·(x − anchor) in the first lanes, then Σ w·exp(ℓ), over 2^SCALE.
 TOTAL, SCALE, SUMS_WIDTH = 3, 4, 5
-# `Work.terms` has a vector for each of these. The mode is measured from the anchor.
-_ANCHOR, _SLOPE, _MODE, _B, _C, _TOP, _FOUND, _TERMS_WIDTH = range(0, 32, 4)
+# A query's terms: a vector for each of these. The mode is measured from the anchor.
+_ANCHOR, _SLOPE, _MODE, _B, _C, _TOP, _FOUND = range(0, 28, 4)
+# Then the curvature, the lower bound on log₂ of the sum, and the count of approximations.
+_CURVATURE, _LOWER, _USED, _TERMS_WIDTH = 28, 29, 30, 32
 # `Work.factors` has a row for each axis's exp(ℓ), then for each axis's t·exp(ℓ), then a spare.
 _MOMENT, _TAILS = 3, 6
 
 _LEAF_LANES = 8  # twelve would not leave registers for the four sums
-_LANE_NUMBERS = np.arange(float(_LEAF_LANES))
+_EDGE = 24  # room for any vector on either side of a leaf's exponents
 _HEADROOM = 40.0  # weights may pass 2^SCALE by this many binary orders before sums are rescaled
 
 # If |f| ≤ M on the Bernstein ellipse of size ρ, the interpolants of f and t·f are within
@@ -56,19 +62,20 @@ _ELLIPSES = np.column_stack(
 class Work(NamedTuple):
     """One thread's working memory."""
 
-    stack: Array  # nodes to visit
-    uppers: Array  # their upper bounds
-    terms: Array
+    stack: Array  # (depth, 2): nodes to visit, and a bit for each query that needs them
+    uppers: Array  # (depth, packet): their upper bounds
+    terms: Array  # (packet, _TERMS_WIDTH)
     factors: Array
     exponents: Array  # of one leaf
 
 
-def workspace(depth: int, leaf: int) -> Work:
-    """Make working memory for a tree of the given depth and leaf size."""
-    factors = np.zeros((_TAILS + 1, ORDER))
+def workspace(depth: int, leaf: int, packet: int) -> Work:
+    """Make working memory for a tree's depth and leaf size, and up to 63 queries a packet."""
+    factors = aligned_zeros((_TAILS + 1, ORDER))
     factors[:_MOMENT, 0] = 1  # for the axes that are absent
-    stack, uppers = np.empty(depth + 2, np.int64), np.empty(depth + 2)
-    return Work(stack, uppers, np.zeros(_TERMS_WIDTH), factors, np.empty(leaf + _LEAF_LANES))
+    stack, uppers = np.empty((depth + 2, 2), np.int64), np.empty((depth + 2, packet))
+    terms = aligned_zeros((packet, _TERMS_WIDTH))
+    return Work(stack, uppers, terms, factors, aligned_zeros((leaf + 4 * _EDGE,)))
 
 
 @kernel
@@ -82,62 +89,99 @@ def tree_sums(
     start: int,
     stop: int,
 ) -> None:
-    """Fill the rows ``order[start:stop]`` of ``out``, to a relative error of 2^tolerance."""
+    """Fill ``out`` for packets ``start`` to ``stop`` of the queries, taken in ``order``.
+
+    The relative error is at most 2^tolerance.
+    """
     points, log_weights, links, boxes, moments = tree
-    stack, uppers, terms, factors, exponents = work
+    stack, uppers, all_terms, factors, exponents = work
+    d, packet = len(points), len(all_terms)
     # The n-th approximation may use c/((n + c)(n + c + 1)) of the tolerance, and those shares
     # add up to 1. They are most even when c is about the number of approximations.
-    usual = 6.0 ** len(points)
+    usual = 5.0**d
     # Rounding in the moments is about 2^−44 of a node's largest possible weight.
     rounding_room = _larger(tolerance + 44, 4.0)
-    for position in range(start, stop):
-        query = item(order, position)
-        curvature = item(queries.curvature, query) * LOG2_E
-        for axis in range(len(points)):
-            slope = terms[_SLOPE + axis] = item(queries.slope, (query, axis)) * LOG2_E
-            terms[_ANCHOR + axis] = item(queries.anchor, (query, axis))
-            terms[_MODE + axis] = slope / curvature if slope else 0.0
-        sums = out[query]
-        store(sums, 0, full(load_lanes(sums, 0, 4), 0))
-        lower = sums[SCALE] = -np.inf
-        used, size = 0.0, 0
-        stack[0], uppers[0] = 0, _upper_bound(boxes, size, terms, curvature)
-        while size >= 0:
-            node, upper = item(stack, size), item(uppers, size)
-            size -= 1
-            share = tolerance + _log2_below(usual / ((used + usual) * (used + usual + 1)))
-            if upper < lower + share:
-                used += 1
-                continue
+    for first in range(start * packet, stop * packet, packet):
+        members = packet if first + packet < len(order) else len(order) - first
+        for member in range(members):
+            query = item(order, first + member)
+            uppers[0, member] = _begin(links, boxes, queries, query, packet, all_terms[member], out[query])
+        stack[0, 0], stack[0, 1], top = 0, (1 << members) - 1, 0
+        while top >= 0:
+            node, waiting = item(stack, (top, 0)), item(stack, (top, 1))
             child, slot = item(links, (node, CHILD)), item(links, (node, SLOT))
-            if slot >= 0:
-                lower = _larger(_lower_bound(boxes, node, terms, curvature), lower)
-            # Half the share is for interpolation, and half for the terms that are left out.
-            allowed = lower + share - upper - 1
-            if child < 0:
-                first, last = item(links, (node, START)), item(links, (node, STOP))
-                _add_leaf(points, log_weights, first, last, terms, curvature, exponents, sums)
-            elif (
-                slot >= 0
-                and upper < lower + rounding_room
-                and _log_error(boxes, node, terms, curvature) < allowed
-            ):
-                _sum_polynomial(moments[slot], len(points), terms, upper, allowed, factors, sums)
-                low, length = _sides(boxes, node, terms)
-                total = item(terms, _FOUND + TOTAL)
-                add_to(sums, 0, (load_lanes(terms, _FOUND, 4) + total) * length * 0.5 + low * total)
-                sums[TOTAL] += total
-                used += 1
-            else:
-                left = _upper_bound(boxes, child, terms, curvature)
-                right = _upper_bound(boxes, child + 1, terms, curvature)
-                # The heavier child goes on top, to raise the lower bound early.
-                at_left, at_right = size + 1 + (left >= right), size + 2 - (left >= right)
-                stack[at_left], uppers[at_left] = child, left
-                stack[at_right], uppers[at_right] = child + 1, right
-                size += 2
-                continue
-            lower = _larger(sums[SCALE] + _log2_below(sums[TOTAL]), lower)
+            opening = votes = 0
+            while waiting:
+                member = lowest_bit(waiting)
+                waiting &= waiting - 1
+                terms, upper = all_terms[member], item(uppers, (top, member))
+                used = terms[_USED] + usual
+                share = tolerance + _log2_below(usual / (used * (used + 1)))
+                if upper < terms[_LOWER] + share:
+                    terms[_USED] += 1
+                    continue
+                if slot >= 0 and upper > terms[_LOWER]:
+                    terms[_LOWER] = _larger(_lower_bound(boxes, node, terms), terms[_LOWER])
+                # Half the share is for interpolation, and half for the terms that are left out.
+                allowed = terms[_LOWER] + share - upper - 1
+                sums = out[item(order, first + member)]
+                if child < 0:
+                    span = item(links, (node, START)), item(links, (node, STOP))
+                    _add_leaf(points, log_weights, span[0], span[1], terms, upper, exponents, sums)
+                elif (
+                    slot >= 0
+                    and upper < terms[_LOWER] + rounding_room
+                    and _log_error(boxes, node, terms) < allowed
+                ):
+                    _sum_polynomial(moments[slot], d, terms, upper, allowed, factors, sums)
+                    _add_found(boxes, node, terms, sums)
+                    terms[_USED] += 1
+                else:
+                    left = uppers[top, member] = _upper_bound(boxes, child, terms)
+                    right = uppers[top + 1, member] = _upper_bound(boxes, child + 1, terms)
+                    opening |= 1 << member
+                    votes += 1 if left > right else -1
+                    continue
+                terms[_LOWER] = _larger(sums[SCALE] + _log2_below(sums[TOTAL]), terms[_LOWER])
+            if opening:
+                # The heavier child goes on top, to raise the lower bounds early.
+                swap = votes > 0
+                stack[top, 0], stack[top + 1, 0] = child + swap, child + 1 - swap
+                stack[top, 1] = stack[top + 1, 1] = opening
+                for member in range(members if swap else 0):
+                    left, right = item(uppers, (top, member)), item(uppers, (top + 1, member))
+                    uppers[top, member], uppers[top + 1, member] = right, left
+            top += 1 if opening else -1
+
+
+@step
+def _begin(
+    links: Array, boxes: Array, queries: Exponents, query: int, packet: int, terms: Array, sums: Array
+) -> float:
+    """Set up a query's terms and sums, and give the root's upper bound."""
+    curvature = terms[_CURVATURE] = item(queries.curvature, query) * LOG2_E
+    for axis in range(queries.anchor.shape[1]):
+        slope = terms[_SLOPE + axis] = item(queries.slope, (query, axis)) * LOG2_E
+        terms[_ANCHOR + axis] = item(queries.anchor, (query, axis))
+        terms[_MODE + axis] = slope / curvature if slope else 0.0
+    store(sums, 0, full(load_lanes(sums, 0, 4), 0))
+    terms[_LOWER] = sums[SCALE] = -np.inf
+    terms[_USED], child = 0, item(links, (0, CHILD))
+    # A packet may set off away from this query, which then needs a lower bound beforehand.
+    while packet > 1 and child >= 0:
+        node = child + (_upper_bound(boxes, child + 1, terms) > _upper_bound(boxes, child, terms))
+        terms[_LOWER] = _larger(_lower_bound(boxes, node, terms), terms[_LOWER])
+        child = item(links, (node, CHILD))
+    return _upper_bound(boxes, 0 * query, terms)
+
+
+@step
+def _add_found(boxes: Array, node: int, terms: Array, sums: Array) -> None:
+    """Add what `_sum_polynomial` found, turning places in the box into distances."""
+    low, length = _sides(boxes, node, terms)
+    total = terms[_FOUND + TOTAL]
+    add_to(sums, 0, (load_lanes(terms, _FOUND, 4) + total) * length * 0.5 + low * total)
+    sums[TOTAL] += total
 
 
 @step
@@ -159,20 +203,20 @@ def _sides(boxes: Array, node: int, terms: Array) -> tuple[Vector, Vector]:
 
 
 @step
-def _upper_bound(boxes: Array, node: int, terms: Array, curvature: float) -> float:
+def _upper_bound(boxes: Array, node: int, terms: Array) -> float:
     """Give log₂ of the node's mass times the largest exp(ℓ) on its box."""
     anchor = load_lanes(terms, _ANCHOR, 4)
     low, high = load_lanes(boxes, (node, LOW), 4), load_lanes(boxes, (node, HIGH), 4)
     best = minimum(maximum(load_lanes(terms, _MODE, 4), low - anchor), high - anchor)
-    exponent = best * fma(best, -0.5 * curvature, load_lanes(terms, _SLOPE, 4))
+    exponent = best * fma(best, -0.5 * terms[_CURVATURE], load_lanes(terms, _SLOPE, 4))
     return lane_sum(exponent) + item(boxes, (node, LOG_MASS))
 
 
 @step
-def _lower_bound(boxes: Array, node: int, terms: Array, curvature: float) -> float:
+def _lower_bound(boxes: Array, node: int, terms: Array) -> float:
     """Bound log₂ of the node's sum from below, by Jensen's inequality."""
     low, length = _sides(boxes, node, terms)
-    slope, bend = load_lanes(terms, _SLOPE, 4), -0.5 * curvature
+    slope, bend = load_lanes(terms, _SLOPE, 4), -0.5 * terms[_CURVATURE]
     mean = low + load_lanes(boxes, (node, MEAN), 4)
     far = abs(low) + length
     rounding = far * (abs(slope) - far * bend) * 1e-13
@@ -181,13 +225,13 @@ def _lower_bound(boxes: Array, node: int, terms: Array, curvature: float) -> flo
 
 
 @step
-def _log_error(boxes: Array, node: int, terms: Array, curvature: float) -> float:
+def _log_error(boxes: Array, node: int, terms: Array) -> float:
     """Bound log₂ of the interpolation error on the box, relative to the largest value there.
 
     Each axis's ℓ is bt − ct²/2 for t in [−1, 1], with a maximum of top. Those go in ``terms``.
     """
     low, length = _sides(boxes, node, terms)
-    half = length * 0.5
+    half, curvature = length * 0.5, terms[_CURVATURE]
     b = (load_lanes(terms, _SLOPE, 4) - (low + half) * curvature) * half
     c = half * curvature * half
     steep = abs(b)
@@ -242,11 +286,10 @@ def _sum_polynomial(
         if d == 3:
             tails = load_lanes(factors, (_TAILS, 0), ORDER) * _larger(abs(weight), abs(moment))
             count = lowest_bit(~lanes_above(tails, limit))
-        a = b = full(t, 0)
-        for j in range(count):
-            values = load_lanes(moments, (i * ORDER + j, 0), ORDER)
-            a = fma(values, item(factors, (1, j)), a)
-            b = fma(values, item(factors, (_MOMENT + 1, j)), b)
+        # One loop for both would run out of registers.
+        plane = moments[i * ORDER :]
+        a = combine(factors[1], 0, 1, plane, count)
+        b = combine(factors[_MOMENT + 1], 0, 1, plane, count if d > 1 else 0)
         plain, second, third = fma(a, weight, plain), fma(b, weight, second), fma(a, moment, third)
     f = load_lanes(factors, (0, 0), ORDER)
     terms[_FOUND] = lane_sum(plain * f * t)
@@ -262,31 +305,38 @@ def _add_leaf(
     first: int,
     last: int,
     terms: Array,
-    curvature: float,
+    upper: float,
     exponents: Array,
     sums: Array,
 ) -> None:
     """Add a leaf's samples exactly."""
-    d, bend, lanes = len(points), -0.5 * curvature, load_lanes(_LANE_NUMBERS, 0, _LEAF_LANES)
-    top = full(lanes, -np.inf)
-    for i in range(first, last, _LEAF_LANES):
+    d, bend = len(points), -0.5 * terms[_CURVATURE]
+    # Reading starts on a cache line, and what lies outside the leaf is then given no weight.
+    start = first & -_LEAF_LANES
+    shift = _EDGE - start
+    for i in range(start, last, _LEAF_LANES):
         exponent = load_lanes(log_weights, i, _LEAF_LANES)
         for axis in range(3):
             if axis < d:
                 gap = load_lanes(points, (axis, i), _LEAF_LANES) - item(terms, _ANCHOR + axis)
                 exponent = fma(gap, fma(gap, bend, item(terms, _SLOPE + axis)), exponent)
-        exponent = where_positive((last - i) - lanes, exponent, -np.inf)
-        store(exponents, i - first, exponent)
-        top = maximum(exponent, top)
-    # The box's maximum may be far above that of its samples, so scale by what they have.
-    scale = _make_room(sums, lane_max(top))
-    for i in range(0, last - first, _LEAF_LANES):
-        store(exponents, i, exp2_above(load_lanes(exponents, i, _LEAF_LANES) - scale, -200))
+        store(exponents, i + shift, exponent)
+    top = full(exponents, -np.inf)
+    store(exponents, first + shift - _LEAF_LANES, full(load_lanes(exponents, 0, _LEAF_LANES), -np.inf))
+    store(exponents, last + shift, full(load_lanes(exponents, 0, _EDGE), -np.inf))
+    if upper + 1e-14 * abs(upper) >= sums[SCALE] + _HEADROOM:
+        # The box's maximum may be far above that of its samples, so scale by what they have.
+        for i in range(first, last, LANES):
+            top = maximum(load(exponents, i + shift), top)
+        _make_room(sums, lane_max(top))
+    scale = sums[SCALE]
+    for i in range(start, (last + _LEAF_LANES - 1) & -_LEAF_LANES, LANES):
+        store(exponents, i + shift, exp2_above(load(exponents, i + shift) - scale, -200))
     # An absent axis repeats the first, in a lane of the sums that nothing reads.
-    second, third = int(d > 1), 2 * (d > 2)
-    total = x = y = z = full(lanes, 0)
-    for i in range(first, last, _LEAF_LANES):
-        weight = load_lanes(exponents, i - first, _LEAF_LANES)
+    second, third = 1 * (d > 1), 2 * (d > 2)
+    total = x = y = z = full(load_lanes(exponents, 0, _LEAF_LANES), 0)
+    for i in range(start, last, _LEAF_LANES):
+        weight = load_lanes(exponents, i + shift, _LEAF_LANES)
         total += weight
         x = fma(weight, load_lanes(points, (0, i), _LEAF_LANES) - item(terms, _ANCHOR), x)
         y = fma(weight, load_lanes(points, (second, i), _LEAF_LANES) - item(terms, _ANCHOR + 1), y)

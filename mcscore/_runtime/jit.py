@@ -8,8 +8,14 @@ from typing import Any
 
 import numba
 
-# No fastmath: it breaks tests for infinity and deletes the rounding step of `exp2`.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# No fastmath: it breaks tests for infinity and deletes the rounding step of `exp2_above`.
+# No runtime: compiled code allocates nothing, and its atomic reference counts are slow.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 
 def _source_digest() -> str:
@@ -37,7 +43,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def step(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. It may neither allocate nor return arrays."""
-    # Reference counts are atomic, and would cost more than some steps do.
-    options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
-    return numba.njit(**options)(function)
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from .._kernels.columns import TILE, Columns, Statistic, column_best, column_exponents, column_sums
 from .._kernels.records import Averages, Exponents
+from .._runtime.memory import aligned_zeros
 from .._runtime.threads import run
 from .._types import Array
 from .choice import column_ns
@@ -25,7 +25,7 @@ class ByColumn:
     def __init__(self, table: Array, log_weights: Array) -> None:
         self._count, k = table.shape
         whole, tiles = self._count // TILE, math.ceil(self._count / TILE)
-        values = np.empty((tiles, k, TILE))
+        values = aligned_zeros((tiles, k, TILE))
         by_row = values.transpose(0, 2, 1)
         by_row[:whole] = table[: whole * TILE].reshape(whole, TILE, k)
         by_row[whole:] = table[-1]
@@ -51,7 +51,8 @@ class ByColumn:
         segments = count_segments(size, query_ns, len(values))
 
         def task(out: Averages, start: int, stop: int) -> None:
-            column_sums(self._columns, statistic, queries, out, segments, start, stop)
+            weights = aligned_zeros((TILE,))
+            column_sums(self._columns, statistic, queries, weights, out, segments, start, stop)
 
         return run_segments(task, (segments, size, k), segments * size, size * query_ns, threads)
 
@@ -83,6 +84,10 @@ class ByColumn:
         size, d = queries.anchor.shape
         present = np.where(self._columns.log_weights > -np.inf, 0.0, -np.inf)
         best, rows = np.empty(size), np.zeros(size, np.int64)
-        task = partial(column_best, Columns(self._columns.values, present), queries, best, rows)
+        columns = Columns(self._columns.values, present)
+
+        def task(start: int, stop: int) -> None:
+            column_best(columns, queries, aligned_zeros((TILE,)), best, rows, start, stop)
+
         run(task, size, self._count * column_ns(d, 0), threads)
         return best, rows

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from .._kernels.dense import HALF_SQUARE, LOG_WEIGHT, POINT, Packed, dense_sums
+from .._kernels.dense import HALF_SQUARE, LOG_WEIGHT, POINT, Packed, dense_sums, workspace
 from .._kernels.records import Averages, Exponents
 from .._runtime.exp import LOG2_E
 from .._runtime.vector import lanes_for
@@ -18,7 +18,7 @@ _TILE_BYTES = 256 * 1024
 # Longer tiles push their weights out of the first cache; shorter ones pay more to add up.
 _LONGEST_TILE, _SHORTEST_TILE = 128, 64
 # Blocks that share a tile, once rows are so wide that fetching them costs as much as using them.
-_WIDE, _TOGETHER = 32, 4
+_WIDE, _TOGETHER = 32, 8
 # Numbers packed at once, which bounds the temporary arrays.
 _BATCH = 2**17
 
@@ -78,6 +78,7 @@ class Dense:
         (count, k), (size, d) = packed.table.shape, queries.anchor.shape
         return run_blocks(
             partial(dense_sums, packed, queries),
+            partial(workspace, packed, d),
             size,
             k,
             blocks=math.ceil(size / packed.lanes),

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from .._kernels.factored import CUTOFF, TILE, Samples, factored_sums
+from .._kernels.factored import CUTOFF, TILE, Samples, factored_sums, workspace
 from .._kernels.records import Averages, Exponents
 from .._runtime.vector import LANES
 from .._types import Array
@@ -28,6 +28,7 @@ def factored_sweep(
     least_total = count**1.5 * 2.0 ** (53 - CUTOFF)
     return run_blocks(
         partial(factored_sums, Samples(table, log_weights, center, least_total), points, tilts),
+        partial(workspace, d, k, tilt_count),
         tilt_count * size,
         k,
         blocks=math.ceil(size / LANES),

@@ -10,13 +10,13 @@ from .._runtime.threads import LONGEST_TASK_NS, SHORTEST_TASK_NS, run, usable_co
 from .interface import merge
 
 # With fewer blocks of queries than this, the samples are cut too, to give each core a task.
-_ENOUGH_TASKS = 16
+ENOUGH_TASKS = 16
 
 
 def count_segments(blocks: int, block_ns: float, tiles: int, together: int = 1) -> int:
     """Choose how many ways to cut the samples. Rounding depends on it, so threads must not."""
     for_interrupts = math.ceil(block_ns * min(together, blocks) / LONGEST_TASK_NS)
-    for_cores = min(_ENOUGH_TASKS // blocks, int(block_ns / SHORTEST_TASK_NS))
+    for_cores = min(ENOUGH_TASKS // blocks, int(block_ns / SHORTEST_TASK_NS))
     return max(1, min(max(for_interrupts, for_cores), tiles))
 
 
@@ -37,7 +37,8 @@ def run_segments(
 
 
 def run_blocks(
-    kernel: Callable[[Averages, int, int, int, int], None],
+    kernel: Callable[..., None],
+    workspace: Callable[[int], object],
     queries: int,
     k: int,
     *,
@@ -47,12 +48,16 @@ def run_blocks(
     together: int,
     threads: int | None,
 ) -> Averages:
-    """Run ``kernel(out, groups, segments, start, stop)``, with up to ``together`` blocks a group."""
+    """Run ``kernel(memory, out, groups, segments, start, stop)`` on groups of blocks.
+
+    A group has up to ``together`` blocks, and ``workspace(blocks)`` makes its memory.
+    """
     segments = count_segments(blocks, block_ns, tiles, together)
     threads = threads or usable_cores()
     groups = min(blocks, threads * math.ceil(blocks / (together * threads)))
+    most = math.ceil(blocks / groups)
     return run_segments(
-        lambda out, start, stop: kernel(out, groups, segments, start, stop),
+        lambda out, start, stop: kernel(workspace(most), out, groups, segments, start, stop),
         (segments, queries, k),
         groups * segments,
         blocks * block_ns,

@@ -9,10 +9,11 @@ from .._kernels.records import Averages, Exponents
 from .._kernels.tree_build import Tree
 from .._kernels.tree_query import SCALE, SUMS_WIDTH, TOTAL, tree_sums, workspace
 from .._runtime.exp import LN_2, LOG2_E
+from .._runtime.memory import aligned_zeros
 from .._runtime.threads import run
-from .._runtime.vector import LANES
 from .._types import Array
 from .choice import tree_ns
+from .tasks import ENOUGH_TASKS
 from .tree_build import LEAF, split, weigh
 
 # Queries are sorted on a grid of 32 cells an axis, over four spreads each way.
@@ -22,6 +23,8 @@ _CELLS_PER_SPREAD = 4
 _SPACED_BITS = np.array([int(f"{cell:b}", 8) for cell in range(2**_CELL_BITS)], np.uint16)
 # A tree with fewer samples stays in cache in any order.
 _SORT_FROM = 20_000
+# Queries that walk together in three dimensions, where one alone reads megabytes.
+_PACKET = 32
 
 
 class Hierarchy:
@@ -29,7 +32,7 @@ class Hierarchy:
 
     def __init__(self, samples: Array, log_weights: Array, rtol: float, threads: int | None):
         self._threads, (self._count, d) = threads, samples.shape
-        columns = np.zeros((d + 1, self._count + LANES))
+        columns = aligned_zeros((d + 1, math.ceil(self._count / 8) * 8))
         points = columns[:d, : self._count]
         points[:] = samples.T
         np.multiply(log_weights, LOG2_E, out=columns[d, : self._count])
@@ -79,11 +82,13 @@ class Hierarchy:
 
     def _walk(self, tree: Tree, queries: Exponents, order: Array) -> Array:
         size, d = queries.anchor.shape
-        sums = np.empty((size, SUMS_WIDTH))
+        sums, packet = np.empty((size, SUMS_WIDTH)), 1
+        if d == 3 and self._count >= _SORT_FROM:
+            packet = min(max(size // ENOUGH_TASKS, 1), _PACKET)
 
         def task(start: int, stop: int) -> None:
-            work = workspace(len(self._skeleton.levels), LEAF)
+            work = workspace(len(self._skeleton.levels), LEAF, packet)
             tree_sums(tree, queries, order, self._tolerance, work, sums, start, stop)
 
-        run(task, size, tree_ns(self._count, d), self._threads)
+        run(task, math.ceil(size / packet), packet * tree_ns(self._count, d), self._threads)
         return sums

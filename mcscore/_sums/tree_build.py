@@ -30,13 +30,14 @@ from .._kernels.tree_build import (
     add_sample_moments,
     split_nodes,
 )
+from .._runtime.memory import aligned_zeros
 from .._runtime.threads import run
 from .._types import Array
 
 # Summing this many samples costs a few visits to a node, and reads memory in long runs.
 LEAF = 256
 # By dimension: a node keeps moments if summing its samples would cost more than using them.
-_MOMENTS_FROM = {1: LEAF + 1, 2: 300, 3: 2_000}
+_MOMENTS_FROM = {1: LEAF + 1, 2: 300, 3: 1_500}
 # Numbers worked on at once, which bounds the temporary arrays.
 _BATCH_NUMBERS = 2**16
 
@@ -77,7 +78,7 @@ def split(columns: Array, count: int, threads: int | None) -> Skeleton:
 def weigh(skeleton: Skeleton, points: Array, log_weights: Array, threads: int | None) -> Tree:
     """Give every node its mass, mean and variance, and the large ones their moments."""
     links, boxes, d = skeleton.links, skeleton.boxes.copy(), len(points)
-    moments = np.zeros((links[:, SLOT].max() + 1, ORDER ** (d - 1), ORDER))
+    moments = aligned_zeros((links[:, SLOT].max() + 1, ORDER ** (d - 1), ORDER))
     tree = Tree(points, log_weights, links, boxes, moments)
     leaves = np.flatnonzero(links[:, CHILD] < 0)
     leaves = leaves[np.argsort(links[leaves, START])]
@@ -88,7 +89,7 @@ def weigh(skeleton: Skeleton, points: Array, log_weights: Array, threads: int | 
     large = np.flatnonzero(links[:, SLOT] >= 0)
 
     def add_samples(start: int, stop: int) -> None:
-        work = np.empty((3, BATCH, ORDER)), np.empty(BATCH * ORDER**2)
+        work = aligned_zeros((3, BATCH, ORDER)), aligned_zeros((BATCH * ORDER**2,))
         add_sample_moments(tree, large, *work, start, stop)
 
     run(add_samples, len(large), _MOMENTS_FROM[d] * (20 * d + 0.1 * ORDER**d), threads)

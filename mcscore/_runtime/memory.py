@@ -1,0 +1,18 @@
+"""Arrays for kernels to work in."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._types import Array
+
+_LINE_BYTES = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+    """Make an array that starts on a cache line. A vector across two lines is twice the cost."""
+    size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
+    buffer = np.zeros(size + _LINE_BYTES // itemsize, dtype)
+    skip = -buffer.__array_interface__["data"][0] % _LINE_BYTES // itemsize
+    return buffer[skip : skip + size].reshape(shape)
