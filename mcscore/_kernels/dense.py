@@ -91,23 +91,22 @@ def dense_sums(
     queries: Exponents,
     memory: tuple[Array, Array, Array, Array, _Tile],
     out: Averages,
-    groups: int,
     segments: int,
     start: int,
     stop: int,
 ) -> None:
-    """Do tasks ``start`` to ``stop``, each a group of query blocks against a segment of tiles.
+    """Do tasks ``start`` to ``stop``, each a block of queries against a segment of tiles.
 
-    ``out`` has a row for each segment and query. A group's blocks share a tile while it is
-    in cache.
+    ``out`` has a row for each segment and query. As many blocks as ``memory`` has room
+    for share a tile while it is in cache.
     """
     theta, state, peaks, sums, work = memory
     lanes, tiles, count = packed.lanes, len(packed.radius), len(queries.curvature)
     blocks = (count + lanes - 1) // lanes
-    for task in range(start, stop):
-        segment, group = task // groups, task % groups
-        first = group * blocks // groups
-        size = (group + 1) * blocks // groups - first
+    while start < stop:
+        segment, first = start // blocks, start % blocks
+        size = min(len(theta), blocks - first, stop - start)
+        start += size
         for b in range(size):
             _begin(packed, queries, (first + b) * lanes, theta[b], state[b], peaks[b], sums[b])
         for t in range(segment * tiles // segments, (segment + 1) * tiles // segments):

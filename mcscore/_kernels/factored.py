@@ -1,8 +1,8 @@
 """The factored sweep: every point under every tilt, without an exponential for each pair.
 
 Sample i's weight for point m under tilt t is K[m, i]·g[t, i]. Each factor is scaled by its
-own largest value, so the product is tiny where they peak on different samples. Such entries
-get a NaN log total, for the caller to redo.
+own largest value, so the product is tiny where they peak on different samples. The caller
+tells those entries from the peaks, and redoes them. Exponents are in base 2.
 """
 
 from typing import NamedTuple
@@ -12,16 +12,7 @@ import numpy as np
 from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
 from .._runtime.memory import aligned_zeros
-from .._runtime.vector import (
-    LANES,
-    fma,
-    full,
-    item,
-    lanes_above,
-    load,
-    maximum,
-    store,
-)
+from .._runtime.vector import LANES, Vector, fma, full, item, lanes_above, load, maximum, store
 from .._types import Array
 from .products import SQUARES, TOTAL, VALUES, add_weighted, write_lane
 from .records import Averages, Exponents
@@ -30,153 +21,152 @@ from .records import Averages, Exponents
 TILE = 128
 # Factors under 2^−CUTOFF are dropped, so that the square of a product is never subnormal.
 CUTOFF = 250.0
+# Added to every total, so that one with no weights left still has a logarithm.
+_LEAST_TOTAL = 2.0 ** (-2 * CUTOFF)
 
-_PEAK, _DECAY = 0, 1
 
-
-class Samples(NamedTuple):
-    """Samples as `factored_sums` needs them."""
+class Slab(NamedTuple):
+    """A run of samples, and the tilts' factors g at them."""
 
     table: Array  # (N, k): the first d columns are the sample
     log_weights: Array  # (N,)
     center: Array  # (k,)
-    least_total: float  # under this, the dropped weights could matter
+    factors: Array  # (tilt blocks, N, LANES): relative to 2^peaks
+    flat_factors: Array  # the same, as (tilt blocks, N × LANES)
+    peaks: Array  # (tilts, rounded up to whole blocks)
 
 
-def workspace(d: int, k: int, tilts: int, blocks: int) -> tuple[Array, ...]:
-    """Make working memory for a group of point blocks. The tilts' blocks come before theirs."""
-    tilt_blocks, width = -(-tilts // LANES), k + k % 2
-    factors = aligned_zeros((tilt_blocks + 2, TILE, LANES))
-    return (
-        aligned_zeros((tilt_blocks + blocks, 2 * d + 1, LANES)),
-        aligned_zeros((tilt_blocks + blocks, 2, LANES)),
-        factors,
-        factors.reshape(len(factors), -1),
-        aligned_zeros((blocks * tilts, VALUES + width, LANES)),
-        np.zeros((TILE, width)),
+class Work(NamedTuple):
+    """One thread's working memory."""
+
+    terms: Array  # (2d + 1, LANES): a block's anchors, slopes and curvatures
+    peak: Array  # (LANES,)
+    factors: Array  # (TILE, LANES)
+    weights: Array  # (TILE, LANES)
+    values: Array  # (TILE, k)
+    kept: Array  # (TILE,): the rows that have any weight
+    sums: Array  # (tilts, 2 + k, LANES)
+
+
+def workspace(d: int, k: int, tilts: int) -> Work:
+    """Make working memory for k values in d dimensions."""
+    k += k % 2
+    return Work(
+        aligned_zeros((2 * d + 1, LANES)),
+        np.empty(LANES),
+        aligned_zeros((TILE, LANES)),
+        aligned_zeros((TILE, LANES)),
+        np.zeros((TILE, k)),
         np.empty(TILE, np.int64),
+        aligned_zeros((tilts, VALUES + k, LANES)),
     )
 
 
 @kernel
+def tilt_factors(slab: Slab, tilts: Exponents, terms: Array, start: int, stop: int) -> None:
+    """Fill the slab's factors and peaks for blocks ``start`` to ``stop`` of the tilts."""
+    for block in range(start, stop):
+        peak = slab.peaks[block * LANES :]
+        _begin(tilts, block * LANES, terms, peak)
+        _factors(slab.table, slab.log_weights, 1.0, terms, peak, slab.factors[block])
+
+
+@kernel
 def factored_sums(
-    samples: Samples,
+    slab: Slab,
     points: Exponents,
-    tilts: Exponents,
-    memory: tuple[Array, ...],
+    point_peaks: Array,
+    work: Work,
     out: Averages,
-    groups: int,
     segments: int,
     start: int,
     stop: int,
 ) -> None:
-    """Do tasks ``start`` to ``stop``, each a group of point blocks against a segment of tiles.
+    """Do tasks ``start`` to ``stop``, each a block of points against a segment of tiles.
 
-    ``out`` has a row for each segment, tilt and point. A group's blocks share the tilts'
-    factors.
+    ``out`` has a row for each segment, tilt and point, and ``point_peaks`` is (segments, points).
     """
-    size, point_count, tilt_count = len(samples.table), len(points.anchor), len(tilts.anchor)
-    tiles = (size + TILE - 1) // TILE
-    blocks = (point_count + LANES - 1) // LANES
-    tilt_blocks = (tilt_count + LANES - 1) // LANES
-    terms, state, factors, tilt_factors, sums, values, kept = memory
-    point_factors, weights = factors[tilt_blocks], factors[tilt_blocks + 1]
-
+    terms, peak, factors, weights, values, kept, sums = work
+    count, tilts = len(points.curvature), len(sums)
+    tiles, blocks = (len(slab.table) + TILE - 1) // TILE, (count + LANES - 1) // LANES
     for task in range(start, stop):
-        segment, group = task // groups, task % groups
-        first = group * blocks // groups
-        count = (group + 1) * blocks // groups - first
-        for b in range(tilt_blocks + count):
-            of_tilts = b < tilt_blocks
-            query = (b if of_tilts else first + b - tilt_blocks) * LANES
-            _begin(tilts if of_tilts else points, query, terms[b], state[b])
-        for j in range(len(sums)):
+        segment, first = task // blocks, task % blocks * LANES
+        _begin(points, first, terms, peak)
+        for tilt in range(tilts):
             for column in range(sums.shape[1]):
-                store(sums, (j, column, 0), full(sums, 0))
+                store(sums, (tilt, column, 0), full(sums, 0))
 
         for tile in range(segment * tiles // segments, (segment + 1) * tiles // segments):
-            row, rows = tile * TILE, min(TILE, size - tile * TILE)
-            _center(samples, row, rows, values)
-            for b in range(tilt_blocks + count):
-                of_tilts = b < tilt_blocks
-                filled = factors[min(b, tilt_blocks)]
-                _factors(samples, row, rows, of_tilts, terms[b], state[b], filled)
-                if of_tilts:
-                    continue
-                live = _drop_empty_rows(point_factors, rows, kept)
-                for tilt in range(tilt_count):
-                    tilt_sums = sums[(b - tilt_blocks) * tilt_count + tilt]
-                    _decay(tilt_sums, state[b], state[tilt // LANES, _DECAY, tilt % LANES])
-                    scales = tilt_factors[tilt // LANES, tilt % LANES :]
-                    add_weighted(tilt_sums, point_factors, scales, weights, kept, live, values, 0)
+            row = tile * TILE
+            table, previous = slab.table[row : row + TILE], load(peak, 0)
+            _factors(table, slab.log_weights, 0.0, terms, peak, factors)
+            if lanes_above(load(peak, 0), previous):
+                _decay(sums, exp2_above(previous - load(peak, 0), -CUTOFF))
+            live = _gather(table, slab.center, factors, values, kept)
+            for tilt in range(tilts):
+                scales = slab.flat_factors[tilt // LANES, row * LANES + tilt % LANES :]
+                add_weighted(sums[tilt], factors, scales, weights, kept, live, values, 0)
 
-        for tilt in range(tilt_count):
-            for point in range(first * LANES, min((first + count) * LANES, point_count)):
-                b, lane = point // LANES - first, point % LANES
-                at = (segment * tilt_count + tilt) * point_count + point
-                peak = state[tilt_blocks + b, _PEAK, lane] + state[tilt // LANES, _PEAK, tilt % LANES]
-                write_lane(out, at, sums[b * tilt_count + tilt], lane, peak, samples.center)
-                if sums[b * tilt_count + tilt, TOTAL, lane] < samples.least_total:
-                    out.log_total[at] = np.nan
+        for lane in range(LANES if first + LANES < count else count - first):
+            point_peaks[segment, first + lane] = peak[lane]
+            for tilt in range(tilts):
+                sums[tilt, TOTAL, lane] += _LEAST_TOTAL
+                sums[tilt, SQUARES, lane] += _LEAST_TOTAL * _LEAST_TOTAL
+                at = (segment * tilts + tilt) * count + first + lane
+                write_lane(out, at, sums[tilt], lane, peak[lane] + slab.peaks[tilt], slab.center)
 
 
 @step
-def _begin(queries: Exponents, first: int, terms: Array, state: Array) -> None:
-    """Put a block of exponents in the lanes, in base 2. Spare lanes repeat the last one."""
+def _begin(queries: Exponents, first: int, terms: Array, peak: Array) -> None:
+    """Put a block of exponents in the lanes. Spare lanes repeat the first one."""
     count, d = queries.anchor.shape
     for lane in range(LANES):
-        query = min(first + lane, count - 1)
+        query = first + lane if first + lane < count else first
         for k in range(d):
             terms[2 * k, lane] = queries.anchor[query, k]
             terms[2 * k + 1, lane] = queries.slope[query, k] * LOG2_E
         terms[2 * d, lane] = -0.5 * queries.curvature[query] * LOG2_E
-        state[_PEAK, lane] = -np.inf
-
-
-@step
-def _center(samples: Samples, first: int, rows: int, values: Array) -> None:
-    for i in range(rows):
-        for k in range(len(samples.center)):
-            values[i, k] = item(samples.table, (first + i, k)) - samples.center[k]
+        peak[lane] = -np.inf
 
 
 @step
 def _factors(
-    samples: Samples, first: int, rows: int, weighted: bool, terms: Array, state: Array, out: Array
+    table: Array, log_weights: Array, power: float, terms: Array, peak: Array, out: Array
 ) -> None:
-    """Fill a tile's factors for one block, relative to each lane's largest so far."""
+    """Give w^power·exp(ℓ) at each row, relative to each lane's largest so far."""
     d = len(terms) // 2
-    bend = load(terms, (2 * d, 0))
-    previous = peak = load(state, (_PEAK, 0))
-    for i in range(rows):
-        exponent = full(out, item(samples.log_weights, first + i) * LOG2_E if weighted else 0.0)
+    bend, top = load(terms, (2 * d, 0)), load(peak, 0)
+    for i in range(len(table)):
+        exponent = full(out, item(log_weights, i) * (power * LOG2_E))
         for k in range(d):
-            gap = item(samples.table, (first + i, k)) - load(terms, (2 * k, 0))
+            gap = item(table, (i, k)) - load(terms, (2 * k, 0))
             exponent = fma(gap, fma(gap, bend, load(terms, (2 * k + 1, 0))), exponent)
         store(out, (i, 0), exponent)
-        peak = maximum(exponent, peak)
-    for i in range(rows):
-        store(out, (i, 0), exp2_above(load(out, (i, 0)) - peak, -CUTOFF))
-    store(state, (_PEAK, 0), peak)
-    store(state, (_DECAY, 0), exp2_above(previous - peak, -CUTOFF))
+        top = maximum(exponent, top)
+    store(peak, 0, top)
+    for i in range(len(table)):
+        store(out, (i, 0), exp2_above(load(out, (i, 0)) - load(peak, 0), -CUTOFF))
 
 
 @step
-def _drop_empty_rows(factors: Array, rows: int, kept: Array) -> int:
+def _gather(table: Array, center: Array, factors: Array, values: Array, kept: Array) -> int:
+    """Close up over the rows whose factors are all 0, and centre the others' values."""
     count = 0
-    for i in range(rows):
+    for i in range(len(table)):
         factor = load(factors, (i, 0))
-        store(factors, (count, 0), factor)
-        kept[count] = i
-        count += lanes_above(factor, 0) != 0
+        if lanes_above(factor, 0):
+            store(factors, (count, 0), factor)
+            kept[count] = i
+            count += 1
+            for k in range(len(center)):
+                values[i, k] = item(table, (i, k)) - item(center, k)
     return count
 
 
 @step
-def _decay(sums: Array, point_state: Array, tilt_decay: float) -> None:
-    """Make the sums relative to the new peaks."""
-    decay = load(point_state, (_DECAY, 0)) * tilt_decay
-    if lanes_above(1 - decay, 0):
-        store(sums, (SQUARES, 0), load(sums, (SQUARES, 0)) * decay)
-        for k in range(len(sums)):
-            store(sums, (k, 0), load(sums, (k, 0)) * decay)
+def _decay(sums: Array, decay: Vector) -> None:
+    """Make the sums relative to new peaks."""
+    for tilt in range(len(sums)):
+        store(sums, (tilt, SQUARES, 0), load(sums, (tilt, SQUARES, 0)) * decay)
+        for k in range(sums.shape[1]):
+            store(sums, (tilt, k, 0), load(sums, (tilt, k, 0)) * decay)

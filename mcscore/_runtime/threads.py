@@ -15,8 +15,6 @@ _MOST_THREADS = 1024
 SHORTEST_TASK_NS = 2e5
 # Ctrl-C is noticed between tasks.
 LONGEST_TASK_NS = 1e8
-# Enough tasks that a thread which falls behind does not hold up the call.
-_TASKS_PER_THREAD = 8
 
 _pool = ThreadPoolExecutor(_MOST_THREADS, "mcscore")
 
@@ -50,21 +48,25 @@ def run(
     if count == 1 or work_ns < 2 * SHORTEST_TASK_NS:
         task(0, count)
         return
-    task_ns = min(max(work_ns / (threads * _TASKS_PER_THREAD), SHORTEST_TASK_NS), LONGEST_TASK_NS)
-    size = max(1, int(task_ns / item_ns))
-    starts = deque(range(0, count, size))
+    # Ranges shrink towards the end, so that threads of unequal speed finish together.
+    shortest, longest = (max(1, int(ns / item_ns)) for ns in (SHORTEST_TASK_NS, LONGEST_TASK_NS))
+    ranges: deque[tuple[int, int]] = deque()
+    stop = 0
+    while (start := stop) < count:
+        stop += min(max((count - start) // (2 * threads), shortest), longest, count - start)
+        ranges.append((start, stop))
 
     def work() -> None:
         try:
-            while (start := _take(starts)) is not None:
-                task(start, min(start + size, count))
+            while span := _take(ranges):
+                task(*span)
         finally:
-            starts.clear()  # after an error or Ctrl-C, the other threads stop too
+            ranges.clear()  # after an error or Ctrl-C, the other threads stop too
 
     task(0, 0)  # compiles in the calling thread, where Ctrl-C can reach it
     helpers = []
     with contextlib.suppress(RuntimeError):  # no new threads, as at interpreter exit
-        for _ in range(min(threads, len(starts)) - 1):
+        for _ in range(min(threads, len(ranges)) - 1):
             helpers.append(_pool.submit(work))
     work()
     for helper in helpers:
@@ -72,8 +74,8 @@ def run(
             helper.result()
 
 
-def _take(starts: deque[int]) -> int | None:
+def _take(ranges: deque[tuple[int, int]]) -> tuple[int, int] | None:
     try:
-        return starts.popleft()
+        return ranges.popleft()
     except IndexError:
         return None

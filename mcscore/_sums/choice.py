@@ -46,10 +46,14 @@ def column_ns(d: int, k: int) -> float:
     return 0.8 + 0.15 * (d + k)
 
 
+def factor_ns(d: int) -> float:
+    """Estimate the cost of one factor in a factored sweep."""
+    return 1.0 + 0.14 * d
+
+
 def factored_ns(d: int, k: int, points: int, tilts: int) -> float:
     """Estimate the cost of one point against one sample, under all the tilts."""
-    factor = 0.9 + 0.13 * d
-    return factor * (1 + max(tilts, 12) / min(points, 96)) + tilts * 0.048 * (k + 3)
+    return factor_ns(d) * (1 + max(tilts, 12) / points) + tilts * 0.05 * (k + 2.5)
 
 
 def tree_ns(count: int, d: int) -> float:

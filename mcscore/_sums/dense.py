@@ -1,7 +1,6 @@
 """Packs samples for the dense kernel, and runs it."""
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from .._runtime.exp import LOG2_E
 from .._runtime.vector import lanes_for
 from .._types import Array
 from .choice import dense_ns
-from .tasks import run_blocks
+from .tasks import count_segments, run_segments
 
 # A tile is read twice for each block, so it should stay in the second cache.
 _TILE_BYTES = 256 * 1024
@@ -76,14 +75,12 @@ class Dense:
         """Average the values. The ESS comes free."""
         packed = self._packed
         (count, k), (size, d) = packed.table.shape, queries.anchor.shape
-        return run_blocks(
-            partial(dense_sums, packed, queries),
-            partial(workspace, packed, d),
-            size,
-            k,
-            blocks=math.ceil(size / packed.lanes),
-            block_ns=packed.lanes * count * dense_ns(d, k, packed.rows.itemsize),
-            tiles=len(packed.radius),
-            together=_TOGETHER if d >= _WIDE else 1,
-            threads=threads,
-        )
+        blocks = math.ceil(size / packed.lanes)
+        block_ns = packed.lanes * count * dense_ns(d, k, packed.rows.itemsize)
+        segments = count_segments(blocks, block_ns, len(packed.radius))
+
+        def task(out: Averages, start: int, stop: int) -> None:
+            memory = workspace(packed, d, min(stop - start, _TOGETHER) if d >= _WIDE else 1)
+            dense_sums(packed, queries, memory, out, segments, start, stop)
+
+        return run_segments(task, (segments, size, k), segments * blocks, blocks * block_ns, threads)

@@ -3,15 +3,21 @@
 import math
 from functools import partial
 
-from .._kernels.factored import CUTOFF, TILE, Samples, factored_sums, workspace
+import numpy as np
+
+from .._kernels.factored import CUTOFF, TILE, Slab, factored_sums, tilt_factors, workspace
 from .._kernels.records import Averages, Exponents
+from .._runtime.exp import LN_2
+from .._runtime.memory import aligned_zeros
+from .._runtime.threads import run
 from .._runtime.vector import LANES
 from .._types import Array
-from .choice import factored_ns
-from .tasks import run_blocks
+from .choice import factor_ns, factored_ns
+from .interface import merge, stack
+from .tasks import count_segments, run_segments
 
-# Blocks of points that share the tilts' factors, which then take a twentieth of the time.
-_TOGETHER = 8
+# The tilts' factors that are held at once: 6 MB.
+_SLAB_NUMBERS = 3 * 2**18
 
 
 def factored_sweep(
@@ -21,19 +27,42 @@ def factored_sweep(
     points: Exponents,
     tilts: Exponents,
     threads: int | None,
-) -> Averages:
-    """Average under each tilt and point, tilt by tilt. Where weights underflow, the total is NaN."""
-    (count, k), (size, d), tilt_count = table.shape, points.anchor.shape, len(tilts.curvature)
-    # Against this total, all the dropped weights together are mere rounding.
-    least_total = count**1.5 * 2.0 ** (53 - CUTOFF)
-    return run_blocks(
-        partial(factored_sums, Samples(table, log_weights, center, least_total), points, tilts),
-        partial(workspace, d, k, tilt_count),
-        tilt_count * size,
-        k,
-        blocks=math.ceil(size / LANES),
-        block_ns=LANES * count * factored_ns(d, k, size, tilt_count),
-        tiles=math.ceil(count / TILE),
-        together=_TOGETHER,
-        threads=threads,
-    )
+) -> tuple[Averages, Array]:
+    """Average for each tilt and point, tilt by tilt, and mark the entries that underflowed."""
+    count, d = len(table), points.anchor.shape[1]
+    blocks = math.ceil(len(tilts.curvature) / LANES)
+    slabs = math.ceil(count * blocks * LANES / _SLAB_NUMBERS)
+    found, peaks = None, np.array(-np.inf)
+    for rows, logs in zip(np.array_split(table, slabs), np.array_split(log_weights, slabs), strict=True):
+        factors = aligned_zeros((blocks, len(rows), LANES))
+        slab = Slab(rows, logs, center, factors, factors.reshape(blocks, -1), np.empty(blocks * LANES))
+        run(partial(_fill_factors, slab, tilts), blocks, LANES * len(rows) * factor_ns(d), threads)
+        part, part_peaks = _sweep_slab(slab, points, len(tilts.curvature), threads)
+        found = part if found is None else merge(stack([found, part]))
+        peaks = np.maximum(peaks, part_peaks)
+    assert found is not None
+    # Against a larger total, all the dropped weights together are mere rounding.
+    least = peaks * LN_2 + (1.5 * math.log(count) + (53 - CUTOFF) * LN_2)
+    return found, found.log_total <= least
+
+
+def _fill_factors(slab: Slab, tilts: Exponents, start: int, stop: int) -> None:
+    tilt_factors(slab, tilts, workspace(tilts.anchor.shape[1], 0, 0).terms, start, stop)
+
+
+def _sweep_slab(
+    slab: Slab, points: Exponents, tilts: int, threads: int | None
+) -> tuple[Averages, Array]:
+    """Also give log₂ of the largest weight that each entry could have."""
+    (count, k), (size, d) = slab.table.shape, points.anchor.shape
+    blocks, block_ns = math.ceil(size / LANES), LANES * count * factored_ns(d, k, size, tilts)
+    # A block under many tilts has large partial sums, so it is cut less finely than it might be.
+    segments = count_segments(2 * blocks, block_ns, math.ceil(count / TILE))
+    peaks = np.empty((segments, size))
+
+    def task(out: Averages, start: int, stop: int) -> None:
+        factored_sums(slab, points, peaks, workspace(d, k, tilts), out, segments, start, stop)
+
+    shape = segments, tilts * size, k
+    found = run_segments(task, shape, segments * blocks, blocks * block_ns, threads)
+    return found, np.add.outer(slab.peaks[:tilts], peaks.max(axis=0)).ravel()

@@ -1,5 +1,6 @@
 """What a model needs from its samples, wherever they are, and how partial answers merge."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,6 +48,11 @@ class Sums(Protocol):
 
     def measuring(self, quantities: Any) -> "Sums":
         """Give the same samples with the values x and ``quantities``."""
+
+
+def stack(parts: Sequence[Averages]) -> Averages:
+    """Stack averages on a new first axis."""
+    return Averages(*map(np.array, zip(*parts, strict=True)))
 
 
 def merge(parts: Averages) -> Averages:

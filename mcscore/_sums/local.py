@@ -79,11 +79,11 @@ class LocalSums:
         sizes = self.count, self._d, k, self._dtype.itemsize
         if factoring_wins(self.method, *sizes, points=shape[1], tilts=shape[0]):
             samples = self.table, self.log_weights, self._center
-            out = factored_sweep(*samples, points, tilts, self.threads)
+            out, underflowed = factored_sweep(*samples, points, tilts, self.threads)
+            missing = np.flatnonzero(underflowed)
         else:
-            size = shape[0] * shape[1]
-            out = Averages(np.full(size, np.nan), np.empty(size), np.empty((size, k)))
-        missing = np.flatnonzero(np.isnan(out.log_total))
+            missing = np.arange(shape[0] * shape[1])
+            out = Averages(np.empty(len(missing)), np.empty(len(missing)), np.empty((len(missing), k)))
         if len(missing):
             tilts, points = select(tilts, missing // shape[1]), select(points, missing % shape[1])
             both = add(points, tilts, self.box)

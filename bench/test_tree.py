@@ -1,0 +1,98 @@
+"""The tree beside PyTorch's fused attention, its growth, and the choice that "auto" makes."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from common import duration, noised, normal_samples, ratio
+
+from mcscore import ScoreEstimator
+from mcscore._comparison import torch_denoiser
+
+SIGMAS = [0.9, 0.5, 0.2, 0.05, 0.01]
+QUERIES = 10_000
+# PyTorch's time for a query does not fall beyond this many.
+PEER_QUERIES = 512
+
+
+def scores(model, queries):
+    return {f"{sigma}": lambda u=u, sigma=sigma: model.score(u, sigma) for sigma, u in queries.items()}
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_tree(race, report, d):
+    x = normal_samples(10**6, d)
+    queries = {sigma: noised(x, QUERIES, sigma) for sigma in SIGMAS}
+    model, by_torch = ScoreEstimator(x, method="tree"), torch_denoiser(x)
+    peers = scores(model, queries)
+    peers["torch"] = lambda: by_torch(queries[0.5][:PEER_QUERIES], 0.5, None, 0)
+    seconds, results = race(lambda: ScoreEstimator(x, method="tree"), peers, rounds=5)
+
+    error = 0
+    for sigma, u in queries.items():
+        denoised = (results[f"{sigma}"] * sigma**2 + u)[:64] / np.sqrt(1 - sigma**2)
+        error = max(error, np.abs(denoised - by_torch(u[:64], sigma, None, 0)).max())
+    assert error < 1e-9
+    peer_query = seconds["torch"] / PEER_QUERIES
+    row = {"d": d, "build": duration(seconds["ours"])}
+    row["in PyTorch queries"] = f"{seconds['ours'] / peer_query:.0f}"
+    row |= {f"σ = {s}": ratio(peer_query * QUERIES / seconds[f"{s}"]) for s in SIGMAS}
+    report("Tree, a million samples, against PyTorch", row | {"largest error": f"{error:.0e}"})
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_growth(race, report, d):
+    samples = {count: normal_samples(count, d) for count in (10**6, 10**7)}
+    queries = {sigma: noised(samples[10**6], QUERIES, sigma) for sigma in SIGMAS}
+    peers, held = {}, {}
+    for count, x in samples.items():
+        ScoreEstimator(x[:1000], method="tree").score(x[:9], 0.5)
+        tracemalloc.start()
+        model = ScoreEstimator(x, method="tree")
+        held[count] = tracemalloc.get_traced_memory()[0] / count
+        tracemalloc.stop()
+        peers |= {(count, sigma): call for sigma, call in scores(model, queries).items()}
+    peers = {f"{count} {sigma}": call for (count, sigma), call in peers.items()}
+    peers["small"] = lambda: ScoreEstimator(samples[10**6], method="tree").method
+    seconds, results = race(lambda: ScoreEstimator(samples[10**7], method="tree").method, peers, 3)
+
+    np.testing.assert_allclose(results["10000000 0.9"], results["1000000 0.9"], atol=0.05)
+    small, large = ([seconds[f"{count} {sigma}"] for sigma in SIGMAS] for count in samples)
+    row = {"d": d, "bytes a sample": " → ".join(f"{size:.0f}" for size in held.values())}
+    row["build"] = ratio(seconds["ours"] / seconds["small"])
+    row["slowest query"] = ratio(max(large) / max(small))
+    row |= {f"σ = {s}": ratio(b / a) for s, a, b in zip(SIGMAS, small, large, strict=True)}
+    report("From one million samples to ten: how much longer", row)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_auto(race, report, d, dtype):
+    counts = [100, 300, 1000, 3000, 10_000, 30_000, 100_000, 1_000_000]
+    peers, chosen = {}, {}
+    for count in counts:
+        x = normal_samples(count, d)
+        chosen[count] = ScoreEstimator(x, dtype=dtype).method
+        # Dense time is linear in the queries, so at the largest sizes a tenth is timed.
+        for method, share in [("tree", 1), ("dense", 10 if count >= 100_000 else 1)]:
+            for sigma in (0.5, 0.05):
+                u = noised(x, QUERIES, sigma)[: QUERIES // share]
+
+                def call(x=x, u=u, method=method, sigma=sigma):
+                    return ScoreEstimator(x, method=method, dtype=dtype).denoise(u, sigma)
+
+                peers[f"{count} {method} {sigma}"] = call
+    seconds, results = race(lambda: None, peers, rounds=3)
+
+    row = {"d": d, "type": dtype}
+    for count in counts:
+        losses = []
+        for sigma in (0.5, 0.05):
+            tree, dense = (f"{count} {method} {sigma}" for method in ("tree", "dense"))
+            tolerance = 1e-9 if dtype == "float64" else 1e-4
+            np.testing.assert_allclose(results[tree][:1000], results[dense][:1000], atol=tolerance)
+            took = {"tree": seconds[tree], "dense": seconds[dense] * QUERIES / len(results[dense])}
+            losses.append(took[chosen[count]] / min(took.values()))
+            print(count, sigma, took["dense"] / took["tree"])
+        row[f"{count:,}"] = f"{chosen[count]} {max(losses):.2f}×"
+    report("What auto chooses, and its time over the better method's", row)
