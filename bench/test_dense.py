@@ -26,7 +26,10 @@ def test_dense(race, report, d, count, queries, sigma, dtype):
     by_torch, by_numpy = torch_denoiser(x), numpy_denoiser(x)
     seconds, results = race(
         lambda: model.denoise(u, sigma),
-        {"torch": lambda: by_torch(u, sigma, None, 0), "numpy": lambda: by_numpy(u, sigma, None, 0)},
+        {
+            "torch": lambda: by_torch(u, sigma, None, 0),
+            "numpy": lambda: by_numpy(u, sigma, None, 0),
+        },
         rounds=9,
     )
     for peer in ("torch", "numpy"):

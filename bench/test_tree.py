@@ -16,7 +16,9 @@ PEER_QUERIES = 512
 
 
 def scores(model, queries):
-    return {f"{sigma}": lambda u=u, sigma=sigma: model.score(u, sigma) for sigma, u in queries.items()}
+    return {
+        f"{sigma}": lambda u=u, sigma=sigma: model.score(u, sigma) for sigma, u in queries.items()
+    }
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])

@@ -12,11 +12,13 @@ from ._types import Array
 # Products of three such numbers still fit in a float64.
 LARGEST_VALUE = 1e100
 LARGEST_RESULT_BYTES = 8 * 2**30
-MOST_TILTS = 1_000_000
+MOST_TILTS = 100_000
 
 
 def as_real(name: str, value: Any) -> Array:
     """Give an array of real numbers, of any type, without copying if possible."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if hasattr(value, "detach"):  # a tensor; NumPy has no bfloat16
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
@@ -44,7 +46,10 @@ def first_offender(array: Array, bad: Array, first_row: int = 0) -> str:
 
 def check_finite(name: str, array: Array, first_row: int = 0) -> Array:
     """Refuse NaN, infinity, and numbers whose squares would overflow."""
-    if array.size and not -LARGEST_VALUE <= float(array.min()) <= float(array.max()) <= LARGEST_VALUE:
+    if (
+        array.size
+        and not -LARGEST_VALUE <= float(array.min()) <= float(array.max()) <= LARGEST_VALUE
+    ):
         bad = ~np.isfinite(array)
         if bad.any():
             raise ValueError(f"{name} must be finite; {first_offender(array, bad, first_row)}")

@@ -128,3 +128,6 @@ class ScoreEstimator(SampleModel):
         logs = self._log_weights + value_at(self._own_tilt(), self._table[:, : self._d])
         logs -= logs.max()
         return logs - np.log(np.exp(logs).sum())
+
+    def _marginal(self, columns: list[int]) -> "ScoreEstimator":
+        return ScoreEstimator(self._table[:, columns], log_weights=self.log_weights)

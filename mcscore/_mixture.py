@@ -44,7 +44,9 @@ class GaussianMixture(ScoreModel):
             raise ValueError(f"means must have shape (K, d); found {means.shape}")
         count, d = means.shape
         if covariances.shape != (count, d, d):
-            raise ValueError(f"covariances must have shape {count, d, d}; found {covariances.shape}")
+            raise ValueError(
+                f"covariances must have shape {count, d, d}; found {covariances.shape}"
+            )
         logs = as_log_weights(weights, None, count)
         check_some_weight(logs.max())
         variances, self._axes = np.linalg.eigh(covariances)
@@ -130,7 +132,9 @@ class GaussianMixture(ScoreModel):
             spread = self._covariance(shares, centers - mean, variances)
             expected = slope @ mean - 0.5 * curvature * (mean @ mean + spread.trace())
             kl = max(expected - log_normalizer, 0)
-            rows.append((log_normalizer, kl, np.inf, mean, spread if covariance else spread.diagonal()))
+            rows.append(
+                (log_normalizer, kl, np.inf, mean, spread if covariance else spread.diagonal())
+            )
         return TiltMoments(*map(np.array, zip(*rows, strict=True)))
 
     def _tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
@@ -138,6 +142,12 @@ class GaussianMixture(ScoreModel):
 
     def _measuring(self, of: Any) -> ScoreModel:
         raise ValueError("of gives quantities at the samples, and a GaussianMixture has none")
+
+    def _marginal(self, columns: list[int]) -> ScoreModel:
+        logs, means, variances = self._components()
+        axes = self._axes[:, columns]
+        covariances = (axes * variances[:, None]) @ axes.swapaxes(1, 2)
+        return GaussianMixture(self._from_axes(means)[:, columns], covariances, np.exp(logs))
 
     def _draw(self, n: int, rng: np.random.Generator) -> Array:
         logs, means, variances = self._components()

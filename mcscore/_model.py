@@ -417,7 +417,9 @@ class ScoreModel(ABC):
         if u.shape != batch + event:
             u = np.broadcast_to(u, batch + event)
         u = u.reshape(size, self._d)
-        sigma, alpha = (a if a.ndim == 0 else np.broadcast_to(a, batch).ravel() for a in (sigma, alpha))
+        sigma, alpha = (
+            a if a.ndim == 0 else np.broadcast_to(a, batch).ravel() for a in (sigma, alpha)
+        )
 
         # Wide queries still come a few hundred at a time, which every thread needs to be busy.
         width = self._width(fields)
@@ -474,6 +476,10 @@ class ScoreModel(ABC):
     @abstractmethod
     def _measuring(self, of: Any) -> "ScoreModel":
         """Give a model whose `TiltMoments` end with the columns of ``of``."""
+
+    @abstractmethod
+    def _marginal(self, columns: list[int]) -> "ScoreModel":
+        """Give the model of some coordinates of the flattened event, with this tilt built in."""
 
     @abstractmethod
     def _draw(self, n: int, rng: np.random.Generator) -> Array:

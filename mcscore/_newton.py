@@ -43,7 +43,11 @@ def solve_for_mean(
         kl, mean, covariance = moments(v)
         miss = (mean - target)[fixed]
         # A(v) = v·mean − KL, and this form does not cancel for data far from the origin.
-        return v[fixed] @ miss - kl, miss / unit, covariance[np.ix_(fixed, fixed)] / np.outer(unit, unit)
+        return (
+            v[fixed] @ miss - kl,
+            miss / unit,
+            covariance[np.ix_(fixed, fixed)] / np.outer(unit, unit),
+        )
 
     value, gradient, hessian = measure(v)
     damping = 1e-3

@@ -115,11 +115,20 @@ def _check_query(u: Tensor, sigma: Any, v: Tensor, largest_sigma: float) -> None
     shape, levels = tuple(u.shape), tuple(np.shape(sigma))
     if on_host(u):
         finite_array("u", u)
-    if on_host(sigma) and (bad := (found := nonnegative_array("sigma", sigma)) > largest_sigma).any():
-        raise ValueError(f"sigma must be in [0, 1] in this convention; {first_offender(found, bad)}")
-    if len(levels) > len(shape) or any(n not in (1, m) for n, m in zip(levels, shape, strict=False)):
+    if (
+        on_host(sigma)
+        and (bad := (found := nonnegative_array("sigma", sigma)) > largest_sigma).any()
+    ):
+        raise ValueError(
+            f"sigma must be in [0, 1] in this convention; {first_offender(found, bad)}"
+        )
+    if len(levels) > len(shape) or any(
+        n not in (1, m) for n, m in zip(levels, shape, strict=False)
+    ):
         raise ValueError(f"sigma {levels} must line up with the leading axes of u {shape}")
-    if v.ndim > len(shape) or any(n not in (1, m) for n, m in zip(v.shape[::-1], shape[::-1], strict=False)):
+    if v.ndim > len(shape) or any(
+        n not in (1, m) for n, m in zip(v.shape[::-1], shape[::-1], strict=False)
+    ):
         raise ValueError(f"v {tuple(v.shape)} must line up with the trailing axes of u {shape}")
 
 

@@ -83,7 +83,9 @@ def reverse_diffusion(
     center, scale = finite_array("center", center), finite_array("scale", scale)
     for name, array in [("center", center), ("scale", scale)]:
         if array.shape not in ((), shape[1:]):
-            raise ValueError(f"{name} must be a scalar or have shape {shape[1:]}; found {array.shape}")
+            raise ValueError(
+                f"{name} must be a scalar or have shape {shape[1:]}; found {array.shape}"
+            )
     if scale.min() <= 0:
         raise ValueError(f"scale must be positive; found {scale.min()}")
 
@@ -146,7 +148,9 @@ def _knee(scale: Array, shape: tuple[int, ...]) -> float:
     return _KNEE * float(np.linalg.norm(np.broadcast_to(scale, shape[1:]).ravel()))
 
 
-def _schedule(first: float, last: float, knee: float, method: str, steps: int | None) -> list[float]:
+def _schedule(
+    first: float, last: float, knee: float, method: str, steps: int | None
+) -> list[float]:
     """Give κ at each level, from ``first`` to ``last``."""
     default = _DEFAULT_STEPS[check_choice("method", method, _DEFAULT_STEPS)]
     steps = default if steps is None else whole_number("steps", steps, least=1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._checks import MOST_TILTS, check_finite, as_real, first_offender, nonnegative_array
+from ._checks import MOST_TILTS, as_real, check_finite, first_offender, nonnegative_array
 from ._types import Array
 
 Shape = tuple[int, ...]
@@ -36,7 +36,9 @@ def broadcast_shapes(**shapes: Shape) -> Shape:
         raise ValueError(f"these shapes do not broadcast together: {found}") from None
 
 
-def noise_levels(sigma: Any, alpha: Any, u_axes: int = 0, event_axes: int = 0) -> tuple[Array, Array]:
+def noise_levels(
+    sigma: Any, alpha: Any, u_axes: int = 0, event_axes: int = 0
+) -> tuple[Array, Array]:
     """Give σ and α as arrays that broadcast, without axes that only line up with the event's."""
 
     def level(name: str, value: Any) -> Array:

@@ -96,7 +96,13 @@ def column_exponents(
 
 @kernel
 def column_best(
-    columns: Columns, queries: Exponents, exponents: Array, best: Array, rows: Array, start: int, stop: int
+    columns: Columns,
+    queries: Exponents,
+    exponents: Array,
+    best: Array,
+    rows: Array,
+    start: int,
+    stop: int,
 ) -> None:
     """Find each query's largest log w + ℓ(x), and the first sample that has it.
 

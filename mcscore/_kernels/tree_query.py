@@ -105,7 +105,9 @@ def tree_sums(
         members = packet if first + packet < len(order) else len(order) - first
         for member in range(members):
             query = item(order, first + member)
-            uppers[0, member] = _begin(links, boxes, queries, query, packet, all_terms[member], out[query])
+            uppers[0, member] = _begin(
+                links, boxes, queries, query, packet, all_terms[member], out[query]
+            )
         stack[0, 0], stack[0, 1], top = 0, (1 << members) - 1, 0
         while top >= 0:
             node, waiting = item(stack, (top, 0)), item(stack, (top, 1))
@@ -156,7 +158,13 @@ def tree_sums(
 
 @step
 def _begin(
-    links: Array, boxes: Array, queries: Exponents, query: int, packet: int, terms: Array, sums: Array
+    links: Array,
+    boxes: Array,
+    queries: Exponents,
+    query: int,
+    packet: int,
+    terms: Array,
+    sums: Array,
 ) -> float:
     """Set up a query's terms and sums, and give the root's upper bound."""
     curvature = terms[_CURVATURE] = item(queries.curvature, query) * LOG2_E
@@ -322,7 +330,9 @@ def _add_leaf(
                 exponent = fma(gap, fma(gap, bend, item(terms, _SLOPE + axis)), exponent)
         store(exponents, i + shift, exponent)
     top = full(exponents, -np.inf)
-    store(exponents, first + shift - _LEAF_LANES, full(load_lanes(exponents, 0, _LEAF_LANES), -np.inf))
+    store(
+        exponents, first + shift - _LEAF_LANES, full(load_lanes(exponents, 0, _LEAF_LANES), -np.inf)
+    )
     store(exponents, last + shift, full(load_lanes(exponents, 0, _EDGE), -np.inf))
     if upper + 1e-14 * abs(upper) >= sums[SCALE] + _HEADROOM:
         # The box's maximum may be far above that of its samples, so scale by what they have.

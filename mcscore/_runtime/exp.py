@@ -72,7 +72,9 @@ def exp2_above(typing: Any, x: Any, floor: Any) -> Any:
         floors = x.split(context, builder, values[1], floor)
         for part, least in zip(x.split(context, builder, values[0], x), floors, strict=True):
             rounded = builder.fadd(part, rounder)
-            field = builder.shl(builder.bitcast(rounded, integers), integers([mantissa] * kind.count))
+            field = builder.shl(
+                builder.bitcast(rounded, integers), integers([mantissa] * kind.count)
+            )
             scales.append((builder.fcmp_ordered(">", part, least), builder.bitcast(field, kind)))
             remainders.append(builder.fsub(part, builder.fsub(rounded, rounder)))
         # Even and odd terms make two short dependency chains in place of one long one.

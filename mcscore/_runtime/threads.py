@@ -43,11 +43,10 @@ def run(
     ``item_ns`` is the rough cost of one item. The ranges depend on ``threads``, so an
     item's result must not depend on the range that it falls in.
     """
-    threads = threads or usable_cores()
-    work_ns = count * item_ns
-    if count == 1 or work_ns < 2 * SHORTEST_TASK_NS:
+    if count == 1 or count * item_ns < 2 * SHORTEST_TASK_NS:
         task(0, count)
         return
+    threads = threads or usable_cores()
     # Ranges shrink towards the end, so that threads of unequal speed finish together.
     shortest, longest = (max(1, int(ns / item_ns)) for ns in (SHORTEST_TASK_NS, LONGEST_TASK_NS))
     ranges: deque[tuple[int, int]] = deque()

@@ -183,7 +183,9 @@ def lanes_above(typing: Any, vector: Any, limit: Any) -> Any:
         word = ir.IntType(64)
         bits = word(0)
         for position, pair in enumerate(zip(parts, limits, strict=True)):
-            mask = builder.bitcast(builder.fcmp_unordered(">", *pair), ir.IntType(vector.part_lanes))
+            mask = builder.bitcast(
+                builder.fcmp_unordered(">", *pair), ir.IntType(vector.part_lanes)
+            )
             shift = word(position * vector.part_lanes)
             bits = builder.or_(bits, builder.shl(builder.zext(mask, word), shift))
         return bits

@@ -83,4 +83,6 @@ class Dense:
             memory = workspace(packed, d, min(stop - start, _TOGETHER) if d >= _WIDE else 1)
             dense_sums(packed, queries, memory, out, segments, start, stop)
 
-        return run_segments(task, (segments, size, k), segments * blocks, blocks * block_ns, threads)
+        return run_segments(
+            task, (segments, size, k), segments * blocks, blocks * block_ns, threads
+        )

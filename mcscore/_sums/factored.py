@@ -33,9 +33,13 @@ def factored_sweep(
     blocks = math.ceil(len(tilts.curvature) / LANES)
     slabs = math.ceil(count * blocks * LANES / _SLAB_NUMBERS)
     found, peaks = None, np.array(-np.inf)
-    for rows, logs in zip(np.array_split(table, slabs), np.array_split(log_weights, slabs), strict=True):
+    for rows, logs in zip(
+        np.array_split(table, slabs), np.array_split(log_weights, slabs), strict=True
+    ):
         factors = aligned_zeros((blocks, len(rows), LANES))
-        slab = Slab(rows, logs, center, factors, factors.reshape(blocks, -1), np.empty(blocks * LANES))
+        slab = Slab(
+            rows, logs, center, factors, factors.reshape(blocks, -1), np.empty(blocks * LANES)
+        )
         run(partial(_fill_factors, slab, tilts), blocks, LANES * len(rows) * factor_ns(d), threads)
         part, part_peaks = _sweep_slab(slab, points, len(tilts.curvature), threads)
         found = part if found is None else merge(stack([found, part]))

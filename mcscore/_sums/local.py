@@ -51,6 +51,10 @@ class LocalSums:
         self.box = np.ascontiguousarray(bounds[:, :d])
         self._center = np.clip(np.einsum("ij->j", table) / self.count, *bounds)
 
+    def __sizeof__(self) -> int:
+        """Estimate the memory in use once all is built, for Dask to plan with."""
+        return 3 * (self.table.nbytes + self.log_weights.nbytes)
+
     def build(self) -> "LocalSums":
         """Build the method now, so that no query pays for it."""
         _ = self._method
@@ -83,7 +87,9 @@ class LocalSums:
             missing = np.flatnonzero(underflowed)
         else:
             missing = np.arange(shape[0] * shape[1])
-            out = Averages(np.empty(len(missing)), np.empty(len(missing)), np.empty((len(missing), k)))
+            out = Averages(
+                np.empty(len(missing)), np.empty(len(missing)), np.empty((len(missing), k))
+            )
         if len(missing):
             tilts, points = select(tilts, missing // shape[1]), select(points, missing % shape[1])
             both = add(points, tilts, self.box)
@@ -115,9 +121,9 @@ class LocalSums:
         weights = np.exp(exponents - exponents.max())
         return self.table[rng.choice(self.count, n, p=weights / weights.sum()), : self._d]
 
-    def measuring(self, quantities: Any) -> "LocalSums":
+    def measuring(self, quantities: Any, first_row: int = 0) -> "LocalSums":
         rows = self.count if self._present is None else len(self._present)
-        quantities = check_quantities(quantities, rows)
+        quantities = check_quantities(quantities, rows, first_row)
         if self._present is not None:
             quantities = quantities[self._present]
         table = np.ascontiguousarray(np.hstack([self.table[:, : self._d], quantities]))

@@ -36,7 +36,9 @@ class Hierarchy:
         points = columns[:d, : self._count]
         points[:] = samples.T
         np.multiply(log_weights, LOG2_E, out=columns[d, : self._count])
-        self._center, self._spread, ranges = np.array([(x.mean(), x.std(), np.ptp(x)) for x in points]).T
+        self._center, self._spread, ranges = np.array(
+            [(x.mean(), x.std(), np.ptp(x)) for x in points]
+        ).T
         # An error in the weights moves the mean by up to that share of the samples' range.
         # A spread is at least 1/√2N of its range, even where it underflows.
         ratio = np.min(self._spread[ranges > 0] / ranges[ranges > 0], initial=1)

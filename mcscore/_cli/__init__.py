@@ -1,0 +1,1 @@
+"""The command line: it reads files, prints tables and draws."""

@@ -1,0 +1,317 @@
+"""The commands and their options. Each imports its work late, so that ``--help`` is quick."""
+
+import io
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from .. import __version__
+
+if TYPE_CHECKING:
+    from .table import Dialect
+    from .tilting import Source
+
+_EXTRAS = {"matplotlib": "plot", "pyarrow": "parquet", "dask": "dask", "distributed": "dask"}
+_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "\\s+": " "}
+
+Files = Annotated[
+    list[Path],
+    Argument(
+        metavar="SAMPLES...", help="Text tables, Parquet, .npy or .npz, with the same columns."
+    ),
+]
+V = Annotated[
+    list[str] | None,
+    Option("--v", metavar="NAME=SPEC", help="A linear tilt on a column. Repeat for more columns."),
+]
+S = Annotated[str, Option("--s", metavar="SPEC", help="The quadratic tilt, at least 0.")]
+Columns = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="The columns to use. By default, all that hold numbers."),
+]
+Weights = Annotated[str | None, Option(metavar="COLUMN", help="A column of weights.")]
+LogWeights = Annotated[str | None, Option(metavar="COLUMN", help="A column of log weights.")]
+Standardize = Annotated[
+    bool, Option("--standardize", help="Give each column mean 0 and spread 1 before tilting.")
+]
+Report = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Other columns to describe under each tilt.")
+]
+Plot = Annotated[
+    Path | None, Option(metavar="FILE", help="Save a picture: .png, .pdf, .svg or .jpg.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler whose workers read the files.")
+]
+Sep = Annotated[
+    str | None, Option(metavar="CHAR", help="The separator: a character, tab or space.")
+]
+Decimal = Annotated[str, Option(metavar="CHAR", help="The decimal mark.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The text encoding.")]
+Skip = Annotated[int, Option(metavar="N", min=0, help="Lines to skip at the top.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
+]
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,  # or a name like [bold] in a message would be read as markup
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"mcscore {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Diffusion scores from samples, for every tilt p(x) exp(v.x - s|x|^2/2).
+
+    A SPEC is a number, a list a,b,c, or low:high:count. The tilts are all combinations.
+    """
+
+
+@app.command()
+def sweep(
+    samples: Files,
+    v: V = None,
+    s: S = "0",
+    sigma: Annotated[
+        str, Option(metavar="SPEC", help="Noise levels, above 0 and at most 1.")
+    ] = "0.5",
+    points: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to evaluate the score.")
+    ] = None,
+    grid: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Points on each axis; above two columns, points in all."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the scores: .npz or .csv.")
+    ] = None,
+    plot: Plot = None,
+    columns: Columns = None,
+    weights: Weights = None,
+    log_weights: LogWeights = None,
+    standardize: Standardize = False,
+    report: Report = None,
+    scheduler: Scheduler = None,
+    sep: Sep = None,
+    decimal: Decimal = ".",
+    encoding: Encoding = "utf-8",
+    skip: Skip = 0,
+    header: Header = None,
+) -> None:
+    """Estimate the score at many points, for every tilt and noise level."""
+    source = _source(locals())
+    from .tilting import run_sweep
+
+    run_sweep(source, v or [], s, sigma, points, grid, out, plot)
+
+
+@app.command()
+def summary(
+    samples: Files,
+    v: V = None,
+    s: S = "0",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the table: .csv or .npz.")
+    ] = None,
+    plot: Plot = None,
+    columns: Columns = None,
+    weights: Weights = None,
+    log_weights: LogWeights = None,
+    standardize: Standardize = False,
+    report: Report = None,
+    scheduler: Scheduler = None,
+    sep: Sep = None,
+    decimal: Decimal = ".",
+    encoding: Encoding = "utf-8",
+    skip: Skip = 0,
+    header: Header = None,
+) -> None:
+    """Show what each tilt changes, and whether the samples can tell."""
+    source = _source(locals())
+    from .tilting import run_summary
+
+    run_summary(source, v or [], s, out, plot)
+
+
+@app.command()
+def sample(
+    samples: Files,
+    n: Annotated[int, Option("-n", metavar="N", min=1, help="How many points to make.")],
+    v: Annotated[
+        list[str] | None, Option("--v", metavar="NAME=VALUE", help="A linear tilt on a column.")
+    ] = None,
+    s: Annotated[str, Option("--s", metavar="VALUE", help="The quadratic tilt, at least 0.")] = "0",
+    sigma_min: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help="The noise level to stop at. Near 0, the result is the samples themselves.",
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", min=0, help="Makes the result repeatable.")
+    ] = None,
+    method: Annotated[
+        str, Option(metavar="ode|sde", help="Deterministic or stochastic steps.")
+    ] = "ode",
+    steps: Annotated[int | None, Option(metavar="N", min=1, help="How many steps to take.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="Save the points: .csv, .npy or .npz. Otherwise they are printed."
+        ),
+    ] = None,
+    plot: Plot = None,
+    columns: Columns = None,
+    weights: Weights = None,
+    log_weights: LogWeights = None,
+    standardize: Standardize = False,
+    sep: Sep = None,
+    decimal: Decimal = ".",
+    encoding: Encoding = "utf-8",
+    skip: Skip = 0,
+    header: Header = None,
+) -> None:
+    """Make points from a tilted distribution, by reverse diffusion."""
+    source = _source(locals())
+    from .tilting import run_sample
+
+    run_sample(
+        source, n, v or [], s, out, plot, sigma_min=sigma_min, rng=seed, method=method, steps=steps
+    )
+
+
+@app.command()
+def roll(
+    table: Annotated[Path, Argument(metavar="TABLE", help="A file of scores and labels.")],
+    scores: Annotated[str, Option(metavar="COLUMN", help="Higher means more likely positive.")],
+    labels: Annotated[
+        str, Option(metavar="COLUMN", help="0 and 1, -1 and 1, true and false, or yes and no.")
+    ],
+    alpha: Annotated[str, Option(metavar="SPEC", help="The rates to hold.")] = "0.05",
+    positive: Annotated[
+        str | None, Option(metavar="LABEL", help="The positive one of two other labels.")
+    ] = None,
+    bandwidth: Annotated[
+        str, Option(metavar="RULE", help="isj, kdepy, silverman, a number, or two.")
+    ] = "isj",
+    smoothing: Annotated[float, Option(metavar="X", help="Multiplies the bandwidths.")] = 1.0,
+    normalize: Annotated[
+        str, Option(metavar="frozen|full|none", help="How the scores are scaled.")
+    ] = "frozen",
+    fix: Annotated[str, Option(metavar="fpr|fnr", help="Which rate is held.")] = "fpr",
+    weights: Weights = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the gradients: .csv or .npz.")
+    ] = None,
+    plot: Plot = None,
+    sep: Sep = None,
+    decimal: Decimal = ".",
+    encoding: Encoding = "utf-8",
+    skip: Skip = 0,
+    header: Header = None,
+) -> None:
+    """Find a classifier's threshold and rates at a fixed false-positive rate."""
+    dialect = _dialect(locals())
+    from .rates import run_roll
+
+    names = [scores, labels] if weights is None else [scores, labels, weights]
+    options = {"smoothing": smoothing, "normalize": normalize, "fix": fix}
+    run_roll(table, dialect, names, positive, alpha, bandwidth, out, plot, **options)
+
+
+@app.command()
+def bench(
+    samples: Annotated[
+        list[Path] | None,
+        Argument(metavar="[SAMPLES]...", help="By default, draws from a mixture."),
+    ] = None,
+    tilts: Annotated[int, Option(metavar="N", min=1, max=10_000, help="How many tilts.")] = 32,
+    points: Annotated[int, Option(metavar="N", min=1, max=100_000, help="How many points.")] = 256,
+    sigma: Annotated[float, Option(metavar="X", help="The noise level.")] = 0.5,
+    columns: Columns = None,
+    weights: Weights = None,
+    log_weights: LogWeights = None,
+    standardize: Standardize = False,
+    sep: Sep = None,
+    decimal: Decimal = ".",
+    encoding: Encoding = "utf-8",
+    skip: Skip = 0,
+    header: Header = None,
+) -> None:
+    """Time a sweep beside estimation tilt by tilt, on this machine."""
+    source = _source(locals())
+    from .machine import run_bench
+
+    run_bench(source, tilts, points, sigma)
+
+
+@app.command("compile")
+def compile_() -> None:
+    """Fill the kernel cache, for container images and clusters."""
+    from .machine import run_compile
+
+    run_compile()
+
+
+def _dialect(given: dict[str, Any]) -> "Dialect":
+    from .table import Dialect
+
+    sep, decimal = _SEPARATOR_NAMES.get(given["sep"], given["sep"]), given["decimal"]
+    if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
+        raise ValueError(f"--sep takes one character, tab or space; found {sep!r}")
+    if decimal not in (".", ",") or decimal == sep == ".":
+        raise ValueError(f"--decimal takes . or , and must differ from --sep; found {decimal!r}")
+    return Dialect(sep, decimal, given["encoding"], given["skip"], given["header"])
+
+
+def _source(given: dict[str, Any]) -> "Source":
+    from .samples import Selection
+    from .tilting import Source
+
+    weights = given["weights"], given["log_weights"]
+    selection = Selection(
+        given["columns"] or [], *weights, given["standardize"], given.get("report") or []
+    )
+    return Source(given["samples"] or [], _dialect(given), selection, given.get("scheduler"))
+
+
+def main() -> None:
+    """Run the command line. A user's mistake gets one message and exit status 2."""
+    from .output import tell
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *details, **more: tell("warning", message)
+            app(prog_name="mcscore")
+    except ModuleNotFoundError as error:
+        if (package := str(error.name).split(".")[0]) not in _EXTRAS:
+            raise
+        tell("error", f"this needs {package}; install mcscore with its [{_EXTRAS[package]}] extra")
+    except OSError as error:
+        tell(
+            "error", f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error
+        )
+    except (ValueError, MemoryError) as error:
+        tell("error", str(error) or "out of memory")
+    sys.exit(2)

@@ -1,0 +1,103 @@
+"""Arranges the panels of `mcscore.plot` into the figures that ``--plot`` saves."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .. import plot
+from .._model import ScoreModel
+from .._results import TiltSummary
+from .._types import Array
+from .output import printable, whole_file
+from .ranges import noised_limits
+
+_MOST_TILTS, _MOST_SIGMAS, _MOST_MEANS = 5, 3, 12
+
+
+@contextmanager
+def figure(
+    path: Path,
+    rows: int = 1,
+    columns: int = 1,
+    panel: tuple[float, float] = (7, 4.5),
+    **shared: Any,
+) -> Iterator[Array]:
+    """Give a grid of axes, and then save it."""
+    page = Figure(figsize=(panel[0] * columns + 0.3, panel[1] * rows + 0.6), layout="constrained")
+    yield page.subplots(rows, columns, squeeze=False, **shared)
+    with whole_file(path) as file:
+        page.savefig(file, format=path.suffix[1:].lower(), dpi=130)
+
+
+def shown_columns(tilted: list[int], d: int) -> list[int]:
+    """Choose up to two coordinates to draw, the tilted ones first."""
+    return sorted(list(dict.fromkeys([*tilted, *range(d)]))[:2])
+
+
+def save_fields(
+    path: Path,
+    model: ScoreModel,
+    draws: Array,
+    names: list[str],
+    tilts: tuple[Array, Array, list[int]],
+    sigmas: Array,
+    standardized: bool,
+) -> None:
+    """Draw score fields, with a column for each of a few tilts and a row for each of a few σ's."""
+    v, s, tilted = tilts
+    chosen, sigmas = _spaced(len(s), _MOST_TILTS), sigmas[_spaced(len(sigmas), _MOST_SIGMAS)]
+    columns, names = shown_columns(tilted, len(names)), list(map(printable, names))
+    labels = [f"{name} (standardised)" for name in names] if standardized else names
+    limits = noised_limits(draws[:, columns], sigmas)
+    size = (2.9, 2.8) if len(chosen) > 2 else (4.2, 3.8)
+    with figure(path, len(sigmas), len(chosen), size, sharex=True, sharey="row") as axes:
+        for panels, t in zip(axes.T, chosen, strict=True):
+            parts = [f"v[{names[k]}] = {v[t, k]:.3g}" for k in tilted[:4]]
+            parts += [f"s = {s[t]:.3g}"] * bool(s.any())
+            panels[0].set_title("\n".join(parts) or "untilted", fontsize="medium", parse_math=False)
+            for ax, sigma in zip(panels, sigmas, strict=True):
+                plot.score_field(
+                    model.tilt(v[t], s[t]),
+                    sigma,
+                    ax=ax,
+                    columns=columns,
+                    names=labels,
+                    limits=limits,
+                )
+                box = {"facecolor": "white", "edgecolor": "none", "pad": 2}
+                ax.text(0.03, 0.97, f"σ = {sigma:.3g}", transform=ax.transAxes, va="top", bbox=box)
+                ax.label_outer()
+        marginal = "marginal " * (len(names) > 2)
+        mark = "Arrows" if len(columns) == 2 else "Line"
+        caption = f"{mark}: {marginal}score.  Blue: density.  Grey: ESS under 5."
+        axes[0, 0].figure.supxlabel(caption, fontsize="small", color="0.35")
+
+
+def save_means(
+    path: Path, result: TiltSummary, names: list[str], described: list[str], first: list[int]
+) -> None:
+    """Draw a panel for each of a few means, starting with the columns ``first``."""
+    shown = list(dict.fromkeys([*first, *range(len(described))]))[:_MOST_MEANS]
+    across = math.ceil(math.sqrt(len(shown)))
+    with figure(path, math.ceil(len(shown) / across), across, (3.8, 2.8)) as axes:
+        for ax, k in zip(axes.flat, shown, strict=False):
+            plot.summary(
+                result,
+                ax=ax,
+                column=k,
+                names=list(map(printable, names)),
+                label=printable(described[k]),
+            )
+        for ax in axes.flat[len(shown) :]:
+            ax.remove()
+        caption = "Band: two standard errors.  Grey: unreliable tilts."
+        axes[0, 0].figure.supxlabel(caption, fontsize="small", color="0.35")
+
+
+def _spaced(count: int, most: int) -> Array:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

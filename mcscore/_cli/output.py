@@ -1,0 +1,98 @@
+"""Everything that the command line writes: messages, tables and files."""
+
+import os
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from .._types import Array
+
+PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Show control characters as escapes, so that a name cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def tell(kind: str, message: object) -> None:
+    """Write one line to standard error."""
+    print(f"{kind}: {printable(str(message))}", file=sys.stderr)
+
+
+def tell_notes(notes: list[str]) -> None:
+    """Say what was left out of the input."""
+    for note in notes:
+        tell("note", note)
+
+
+def print_table(frame: pd.DataFrame) -> None:
+    """Write a table to standard output."""
+    print(frame.rename(columns=printable).to_string(index=False, float_format="{:.6g}".format))
+
+
+def check_destination(
+    option: str, path: Path | None, suffixes: Sequence[str], inputs: Sequence[Path | None]
+) -> None:
+    """Refuse, before any work is done, a file that cannot or must not be written."""
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"{option} must end in one of {', '.join(suffixes)}; found {path}")
+    if path.is_dir() or not path.parent.is_dir():
+        cause = "is a folder" if path.is_dir() else "is in a folder that does not exist"
+        raise ValueError(f"{option} {path} {cause}")
+    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+        raise ValueError(f"{option} {path} is one of the input files; choose another name")
+    if suffixes is PICTURE_SUFFIXES:
+        import matplotlib  # noqa: F401
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that replaces ``path`` only once it is complete."""
+    target = path.resolve()
+    draft = target.with_name(f".mcscore-{uuid.uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise ValueError(f"could not write {path}: {error.strerror or error}") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def as_csv(frame: pd.DataFrame, file: IO[Any], header: bool = True) -> None:
+    """Write CSV. A name that a spreadsheet would run as a formula gets an apostrophe."""
+    safe = frame.rename(
+        columns=lambda name: "'" + name if name.startswith(tuple("=+-@\t\r")) else name
+    )
+    safe.to_csv(file, index=False, header=header, lineterminator="\n")
+
+
+def save(
+    path: Path, arrays: dict[str, Array], frames: Callable[[], Iterator[pd.DataFrame]]
+) -> None:
+    """Write all the arrays as .npz, the first as .npy, or the frames in turn as .csv."""
+    with whole_file(path) as file:
+        if path.suffix.lower() == ".npz":
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+        elif path.suffix.lower() == ".npy":
+            np.save(file, next(iter(arrays.values())))
+        else:
+            for number, frame in enumerate(frames()):
+                as_csv(frame, file, header=number == 0)

@@ -1,0 +1,87 @@
+"""Turns SPECs into numbers, tilts and grids, refusing absurd sizes before making them."""
+
+import math
+
+import numpy as np
+
+from .._checks import MOST_TILTS, check_result_size
+from .._types import Array
+from .samples import Samples
+
+MOST_POINTS = 4_000_000
+_GRID = {1: 101, 2: 25}
+_SCATTERED_POINTS = 256
+
+
+def parse_spec(option: str, text: str) -> Array:
+    """Read a number, a list ``a,b,c``, or ``low:high:count``."""
+    parts = text.split(":")
+    try:
+        numbers = [float(part) for part in (parts[:2] if len(parts) == 3 else text.split(","))]
+        count = int(parts[2]) if len(parts) == 3 else len(numbers)
+        if count < 1 or not np.isfinite(numbers).all():
+            raise ValueError
+    except ValueError:
+        raise ValueError(
+            f"{option} takes a finite number, a list a,b,c or low:high:count; found {text!r}"
+        ) from None
+    if count > MOST_TILTS:
+        raise ValueError(f"{option} asks for {count:,} values, and the limit is {MOST_TILTS:,}")
+    return np.linspace(numbers[0], numbers[1], count) if len(parts) == 3 else np.array(numbers)
+
+
+def parse_tilts(
+    samples: Samples, v_specs: list[str], s_spec: str
+) -> tuple[Array, Array, list[int]]:
+    """Give every combination as v (T, d) and s (T,), and the coordinates that were named."""
+    ranges: dict[int, Array] = {}
+    for text in v_specs:
+        name, equals, spec = text.rpartition("=")
+        if not equals:
+            raise ValueError(
+                f"--v takes NAME=SPEC, such as {samples.names[0]}=-1:1:5; found {text!r}"
+            )
+        if (k := samples.position(name)) in ranges:
+            raise ValueError(f"--v names {samples.names[k]!r} twice; give it one list of values")
+        ranges[k] = parse_spec("--v", spec)
+    s = parse_spec("--s", s_spec)
+    if s.min() < 0:
+        raise ValueError(f"--s must not be negative; found {s.min():g}")
+    count = len(s) * math.prod(map(len, ranges.values()))
+    if count > MOST_TILTS:
+        raise ValueError(f"--v and --s combine to {count:,} tilts, and the limit is {MOST_TILTS:,}")
+    check_result_size((count,), 4 * len(samples.names))
+    v, repeats = np.zeros((count, len(samples.names))), count
+    for k, values in ranges.items():
+        repeats //= len(values)
+        v[:, k] = np.resize(values.repeat(repeats), count)
+    return v, np.resize(s, count), list(ranges)
+
+
+def count_points(d: int, grid: int | None) -> int:
+    """Count the default points."""
+    count = (grid or _GRID[d]) ** d if d <= 2 else grid or _SCATTERED_POINTS
+    if count > MOST_POINTS:
+        raise ValueError(f"--grid asks for {count:,} points, and the limit is {MOST_POINTS:,}")
+    return count
+
+
+def noised_limits(draws: Array, sigmas: Array) -> list[tuple[float, float]]:
+    """Give a range on each axis that holds nearly all the samples, at every noise level."""
+    low, high = np.quantile(draws, [0.002, 0.998], axis=0)
+    sigma, alpha = sigmas[:, None], np.sqrt(1 - sigmas**2)[:, None]
+    ends = (alpha * low - 2.5 * sigma).min(axis=0), (alpha * high + 2.5 * sigma).max(axis=0)
+    return list(zip(*ends, strict=True))
+
+
+def default_points(draws: Array, sigmas: Array, grid: int | None) -> Array:
+    """Give a grid for one or two columns, and otherwise noised draws."""
+    d = draws.shape[1]
+    count = count_points(d, grid)
+    if d <= 2:
+        axes = [np.linspace(*ends, grid or _GRID[d]) for ends in noised_limits(draws, sigmas)]
+        return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(count, d)
+    rng, sigma = np.random.default_rng(0), np.resize(sigmas, count)[:, None]
+    return np.sqrt(1 - sigma**2) * rng.choice(draws, count) + sigma * rng.standard_normal(
+        (count, d)
+    )

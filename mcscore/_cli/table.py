@@ -1,0 +1,170 @@
+"""A table as it was read, and its columns as numbers."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._types import Array
+
+MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "+nan", "null", "none", "<na>", "#n/a", "#na"})
+_WITH_COMMA = re.compile(r"[-+]?[\d.\s']*\d,\d[\d,.]*([eE][-+]?\d+)?")
+_MOST_LISTED = 40
+
+
+class Dialect(NamedTuple):
+    """The options that settle an ambiguous text file."""
+
+    sep: str | None = None
+    decimal: str = "."
+    encoding: str = "utf-8"
+    skip: int = 0
+    header: bool | None = None
+
+
+def name_key(name: str) -> str:
+    """Reduce a name to what matters: not its case or padding, nor beta[1,2] against beta.1.2."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return re.sub(r"\[([\d, ]+)\]$", lambda m: "." + m[1].replace(" ", "").replace(",", "."), plain)
+
+
+def listing(names: list[str]) -> str:
+    """Join names for a message."""
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    """Give "1 row" or "2 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@dataclass
+class Table:
+    """Named columns of numbers or text."""
+
+    source: str
+    names: list[str]
+    columns: list[pd.Series]
+    # For each file: its name, and the number of each of its rows as a text editor shows it.
+    origins: list[tuple[str, Array]]
+    decimal: str = "."
+    notes: list[str] = field(default_factory=list)
+    # Columns that only number the rows, or describe the sampler.
+    bookkeeping: set[int] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return sum(len(rows) for _, rows in self.origins)
+
+    def place(self, position: int) -> str:
+        """Say where a row came from."""
+        for source, rows in self.origins:
+            if position < len(rows):
+                return f"{source}, row {rows[position]}"
+            position -= len(rows)
+        raise IndexError(position)
+
+    def find(self, name: str) -> int:
+        """Give the position of a column. An exact match comes before a loose one."""
+        found = [k for k, own in enumerate(self.names) if own == name.strip()] or self._like(name)
+        if len(found) > 1:
+            raise ValueError(f"{self.source} has {len(found)} columns named {name!r}; rename one")
+        if not found:
+            raise ValueError(f"{self.source} has no column {name!r}; it has {listing(self.names)}")
+        return found[0]
+
+    def find_all(self, lists: list[str]) -> list[int]:
+        """Find names separated by commas. A name may have commas of its own, as theta[1,2] does."""
+        found = []
+        for text in lists:
+            names = [text] if self._like(text) else re.split(r",(?![^\[]*\])", text)
+            found += [self.find(name) for name in names]
+        return list(dict.fromkeys(found))
+
+    def _like(self, name: str) -> list[int]:
+        return [k for k, own in enumerate(self.names) if name_key(own) == name_key(name)]
+
+    def kind(self, k: int) -> str:
+        """Say whether a column is ``"numeric"``, perhaps with faults, ``"text"`` or ``"empty"``."""
+        cells = self.columns[k].dropna()
+        if cells.dtype.kind in "iuf":
+            return "numeric" if len(cells) else "empty"
+        text = as_text(cells.iloc[:: max(1, len(cells) // 1000)]).dropna()
+        if not len(text):
+            return "empty"
+        numeric = self._parse(text).notna() | text.str.fullmatch(_WITH_COMMA.pattern)
+        # With the wrong --decimal, numbers are still not text.
+        numeric |= pd.to_numeric(text, errors="coerce").notna()
+        return "numeric" if numeric.mean() >= 0.5 else "text"
+
+    def numbers(self, k: int) -> Array:
+        """Give a column as floats, with NaN where a value is missing."""
+        cells = self.columns[k]
+        if cells.dtype.kind in "iuf":
+            return cells.to_numpy(np.float64, na_value=np.nan)
+        text = as_text(cells)
+        numbers = self._parse(text)
+        if (stray := (numbers.isna() & text.notna()).to_numpy()).any():
+            word = text.iloc[stray.argmax()]
+            message = f"{self.place(stray.argmax())}: column {self.names[k]!r} has {word!r}, which is not a number"
+            if self.decimal == "." and _WITH_COMMA.fullmatch(word):
+                message += "; pass --decimal , for a decimal comma, or remove thousands separators"
+            raise ValueError(message)
+        return numbers.to_numpy(np.float64, na_value=np.nan)
+
+    def _parse(self, text: pd.Series) -> pd.Series:
+        text = text.str.replace("\N{MINUS SIGN}", "-")
+        if self.decimal != ".":
+            text = text.str.replace(".", "?", regex=False).str.replace(
+                self.decimal, ".", regex=False
+            )
+        # `astype` rounds correctly, which `to_numeric` does not.
+        return text.where(pd.to_numeric(text, errors="coerce").notna()).astype(np.float64)
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Give cells as stripped text, with NaN where one is missing."""
+    text = cells.astype(str).astype(object).where(cells.notna(), "").str.strip()
+    return text.where(~text.str.lower().isin(MISSING))
+
+
+def join_tables(tables: list[Table]) -> Table:
+    """Put tables with the same columns, in any order, one after another."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    data = [
+        [k for k in range(len(t.names)) if t.names[k] or k not in t.bookkeeping] for t in tables
+    ]
+    names = [first.names[k] for k in data[0]]
+    for table, kept in zip(tables, data, strict=True):
+        own = [table.names[k] for k in kept]
+        if sorted(map(name_key, own)) != sorted(map(name_key, names)):
+            raise ValueError(
+                f"the files must have the same columns, but {first.source} has {listing(names)} "
+                f"and {table.source} has {listing(own)}"
+            )
+    columns = []
+    for name in names:
+        parts = [table.columns[table.find(name)] for table in tables]
+        if first.decimal != "." and any(part.dtype.kind not in "iuf" for part in parts):
+            parts = [_written_with(part, first.decimal) for part in parts]
+        columns.append(pd.concat(parts, ignore_index=True))
+    return Table(
+        first.source,
+        names,
+        columns,
+        [origin for table in tables for origin in table.origins],
+        first.decimal,
+        [note for table in tables for note in table.notes],
+        {at for at, k in enumerate(data[0]) if k in first.bookkeeping},
+    )
+
+
+def _written_with(cells: pd.Series, decimal: str) -> pd.Series:
+    return (
+        as_text(cells).str.replace(".", decimal, regex=False) if cells.dtype.kind == "f" else cells
+    )

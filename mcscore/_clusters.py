@@ -1,0 +1,73 @@
+"""A mixture of Student's t distributions fitted to particles, to propose moves from."""
+
+import math
+
+import numpy as np
+
+from ._types import Array
+
+_MOST_CLUSTERS = 6
+_ROUNDS = 8
+# Points for each dimension that a cluster needs, or its shape would fit their noise.
+_POINTS_PER_DIMENSION = 30
+# Tails heavier than the target's keep a proposal from missing its edges.
+_FREEDOM = 10
+
+
+class Clusters:
+    """k-means clusters, each with its own covariance.
+
+    Attributes
+    ----------
+    shape : ndarray, shape (d, d)
+        A square root of the covariance within clusters.
+    """
+
+    def __init__(self, x: Array, rng: np.random.Generator) -> None:
+        n, d = x.shape
+        spread = x.std(axis=0) + 1e-14 * np.abs(x[0]) + 1e-100
+        count = min(max(n // (_POINTS_PER_DIMENSION * d), 1), _MOST_CLUSTERS)
+        labels = _k_means((x - x.mean(axis=0)) / spread, count, rng)
+        groups = [x[labels == label] for label in np.unique(labels)]
+        sizes = np.array([len(group) for group in groups])
+        self._shares, self._means = sizes / n, np.array([group.mean(axis=0) for group in groups])
+        scatters = np.array([(g - m).T @ (g - m) for g, m in zip(groups, self._means, strict=True)])
+        within = scatters.sum(axis=0) / n + np.diag(1e-12 * spread**2)
+        self.shape = np.linalg.cholesky(within)
+        # A small cluster borrows its shape from the rest.
+        self._roots = np.linalg.cholesky((scatters + d * within) / (sizes + d)[:, None, None])
+        self._whiteners = np.linalg.inv(self._roots).swapaxes(1, 2)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw n independent points."""
+        labels = rng.choice(len(self._shares), n, p=self._shares)
+        points = rng.standard_normal((n, self._means.shape[1]))
+        points /= np.sqrt(rng.chisquare(_FREEDOM, (n, 1)) / _FREEDOM)
+        for label, (mean, root) in enumerate(zip(self._means, self._roots, strict=True)):
+            points[labels == label] = mean + points[labels == label] @ root.T
+        return points
+
+    def log_density(self, x: Array) -> Array:
+        """Give the log density, up to a constant."""
+        logs = []
+        for share, mean, whitener in zip(self._shares, self._means, self._whiteners, strict=True):
+            z = (x - mean) @ whitener
+            tail = np.log1p(np.einsum("ij,ij->i", z, z) / _FREEDOM)
+            height = math.log(share) + np.log(whitener.diagonal()).sum()
+            logs.append(height - 0.5 * (_FREEDOM + x.shape[1]) * tail)
+        top = np.max(logs, axis=0)
+        return top + np.log(np.exp(logs - top).sum(axis=0))
+
+
+def _k_means(x: Array, count: int, rng: np.random.Generator) -> Array:
+    """Label each point, seeding each centre far from the earlier ones."""
+    centers = x[rng.integers(len(x))][None]
+    distances = np.full(len(x), np.inf)
+    for _ in range(count - 1):
+        distances = np.minimum(distances, ((x - centers[-1]) ** 2).sum(axis=1) + 1e-100)
+        centers = np.vstack([centers, x[rng.choice(len(x), p=distances / distances.sum())]])
+    for _ in range(_ROUNDS):
+        labels = (x @ centers.T - 0.5 * (centers**2).sum(axis=1)).argmax(axis=1)
+        members = labels == np.unique(labels)[:, None]
+        centers = members @ x / members.sum(axis=1, keepdims=True)
+    return labels

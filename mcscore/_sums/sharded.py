@@ -1,0 +1,153 @@
+"""Sums over samples that are spread over a Dask cluster."""
+
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, Future
+
+from .._checks import check_quantities_shape
+from .._kernels.records import Averages, Exponents
+from .._types import Array
+from .cluster import Call, Combine, gather_in_order, map_reduce
+from .interface import keep_largest, merge, stack
+from .local import LocalSums
+
+
+class Blocks(NamedTuple):
+    """How the samples' rows are cut, and the client that computes on them."""
+
+    client: Client
+    sizes: tuple[int, ...]
+
+    def align(self, array: Any) -> da.Array:
+        """Cut an array with a row for each sample as the samples are."""
+        array = da.asarray(array)
+        return array.rechunk((self.sizes, *array.shape[1:]))
+
+    def map(self, function: Callable[..., Any], *arrays: Any) -> list[Future]:
+        """Start ``function(first_row, *blocks)`` for each block. An array may be a list, or None."""
+        columns = [
+            array.to_delayed().ravel()
+            if isinstance(array, da.Array)
+            else array or [None] * len(self.sizes)
+            for array in arrays
+        ]
+        firsts = np.cumsum([0, *self.sizes[:-1]]).tolist()
+        # Fresh keys, so that closing one estimator cannot free another's shards.
+        name = f"mcscore-{uuid.uuid4().hex}"
+        tasks = [
+            dask.delayed(function)(first, *blocks, dask_key_name=(name, number))
+            for number, (first, *blocks) in enumerate(zip(firsts, *columns, strict=True))
+        ]
+        return self.client.compute(tasks)
+
+
+class ShardedSums:
+    """Implements `Sums` by merging those of each block. A block with no weight is None."""
+
+    def __init__(self, blocks: Blocks, futures: list[Future]) -> None:
+        self._blocks, self._futures = blocks, futures
+        facts = gather_in_order(blocks.client, blocks.client.map(_count_and_box, futures))
+        self._shards = [future for future, fact in zip(futures, facts, strict=True) if fact]
+        counts, boxes = zip(*filter(None, facts), strict=True)
+        self.count = sum(counts)
+        self.box = np.array([np.min(boxes, axis=(0, 1)), np.max(boxes, axis=(0, 1))])
+
+    def close(self) -> None:
+        """Free the shards."""
+        futures, self._futures, self._shards = self._futures, [], []
+        if self._blocks.client.status == "running":
+            self._blocks.client.cancel(futures)
+
+    def reduce(self, call: Call, combine: Combine) -> Any:
+        """Give ``combine([call(shard, number), ...])``."""
+        self._check_open()
+        return map_reduce(self._blocks.client, self._shards, call, combine)
+
+    def _check_open(self) -> None:
+        if not self._shards:
+            raise ValueError("this ShardedEstimator is closed")
+
+    def average(self, queries: Exponents, ess: bool) -> Averages:
+        return self.reduce(partial(_ask, "average", (queries, ess)), _merge)
+
+    def sweep(self, points: Exponents, tilts: Exponents) -> Averages:
+        return self.reduce(partial(_ask, "sweep", (points, tilts)), _merge)
+
+    def moments(
+        self,
+        queries: Exponents,
+        centers: Array | None = None,
+        pairs: Array | None = None,
+        power: int = 1,
+    ) -> Averages:
+        return self.reduce(partial(_ask, "moments", (queries, centers, pairs, power)), _merge)
+
+    def largest(self, queries: Exponents, count: int) -> Array:
+        return np.sort(
+            self.reduce(partial(_ask, "largest", (queries, count)), partial(_top, count))
+        )
+
+    def nearest(self, queries: Exponents) -> tuple[Array, Array]:
+        return self.reduce(partial(_ask, "nearest", (queries,)), _nearest)
+
+    def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
+        logs = _in_order(self.reduce(partial(_log_total, query), _join))
+        shares = np.exp(logs - logs.max())
+        counts, seed = rng.multinomial(n, shares / shares.sum()), rng.integers(2**63)
+        return rng.permutation(_in_order(self.reduce(partial(_draw, query, counts, seed), _join)))
+
+    def measuring(self, quantities: Any) -> "ShardedSums":
+        self._check_open()
+        check_quantities_shape(np.shape(quantities), sum(self._blocks.sizes))
+        aligned = self._blocks.align(quantities)
+        return ShardedSums(self._blocks, self._blocks.map(_measuring, self._futures, aligned))
+
+
+def _count_and_box(shard: LocalSums | None) -> tuple[int, Array] | None:
+    return None if shard is None else (shard.count, shard.box)
+
+
+def _measuring(first_row: int, shard: LocalSums | None, quantities: Array) -> LocalSums | None:
+    return None if shard is None else shard.measuring(quantities, first_row)
+
+
+def _ask(method: str, arguments: tuple[Any, ...], shard: LocalSums, number: int) -> Any:
+    return getattr(shard, method)(*arguments)
+
+
+def _log_total(query: Exponents, shard: LocalSums, number: int) -> dict[int, Array]:
+    return {number: shard.moments(query).log_total}
+
+
+def _draw(
+    query: Exponents, counts: Array, seed: int, shard: LocalSums, number: int
+) -> dict[int, Array]:
+    return {number: shard.draw(query, counts[number], np.random.default_rng([seed, number]))}
+
+
+def _merge(parts: list[Averages]) -> Averages:
+    return merge(stack(parts))
+
+
+def _top(count: int, parts: list[Array]) -> Array:
+    return keep_largest(np.hstack(parts), count)
+
+
+def _nearest(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    closeness, samples = map(np.array, zip(*parts, strict=True))
+    best = closeness.argmax(axis=0), np.arange(closeness.shape[1])
+    return closeness[best], samples[best]
+
+
+def _join(parts: list[dict[int, Array]]) -> dict[int, Array]:
+    return {number: array for part in parts for number, array in part.items()}
+
+
+def _in_order(arrays: dict[int, Array]) -> Array:
+    return np.concatenate([arrays[number] for number in sorted(arrays)])

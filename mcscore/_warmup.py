@@ -1,0 +1,21 @@
+"""Runs every kernel once, so that each is compiled and cached."""
+
+import numpy as np
+
+from . import roll
+from ._estimator import ScoreEstimator
+from ._kernels.dense import dense_sums
+
+
+def compile_kernels() -> str | None:
+    """Give the cache folder, or None if there is none."""
+    x = np.random.default_rng(0).standard_normal((70_000, 2))
+    few, u = x[:1000], x[:50]
+    ScoreEstimator(few, method="tree").evaluate(u, 0.5)
+    ScoreEstimator(few, method="dense", dtype="float32").denoise(u, 0.5)
+    model = ScoreEstimator(few, method="dense")
+    model.denoise(u, np.linspace(0, 1, len(u)))
+    model.sweep(u, 0.5, s=np.linspace(0, 1, 20))
+    model.summary()
+    roll.loss(x[:, 0], x[:, 1] > 1)
+    return dense_sums.stats.cache_path

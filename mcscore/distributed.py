@@ -1,0 +1,193 @@
+"""The same estimator on a Dask cluster, for samples that outgrow one machine."""
+
+import math
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, get_client
+from numpy.typing import DTypeLike
+
+from ._checks import as_log_weights, as_real, check_one_each, check_some_weight
+from ._control import GradientControl, information_sum
+from ._importance import SampleModel
+from ._kernels.records import Exponents
+from ._settings import check_sample_shape, sample_table, settle
+from ._sums.cluster import gather_in_order
+from ._sums.exponents import value_at
+from ._sums.local import LocalSums, Settings
+from ._sums.sharded import Blocks, ShardedSums
+from ._types import Array
+
+__all__ = ["ShardedEstimator"]
+
+
+class ShardedEstimator(SampleModel):
+    """A `ScoreEstimator` whose samples stay on the workers of a Dask cluster.
+
+    Each block of rows is prepared once, on a worker. A call sends queries out and brings partial
+    sums back. A lost block is rebuilt from its source. Use `close`, or ``with``, to free them.
+
+    Parameters
+    ----------
+    samples : dask.array.Array, shape (N,) + event
+    weights, log_weights : dask.array.Array, shape (N,), optional
+    client : distributed.Client, optional
+        The current one by default.
+    grad_log_p : dask.array.Array, shape (N,) + event, optional
+    method, rtol, dtype
+        As for `ScoreEstimator`. ``"auto"`` goes by the size of the largest block.
+
+    See Also
+    --------
+    mcscore.ScoreModel : the methods.
+    """
+
+    # Each batch is a round trip through the scheduler.
+    _batch_numbers = 2**17
+
+    def __init__(
+        self,
+        samples: Any,
+        *,
+        weights: Any = None,
+        log_weights: Any = None,
+        client: Client | None = None,
+        grad_log_p: Any = None,
+        method: str = "auto",
+        rtol: float | None = None,
+        dtype: DTypeLike = "float64",
+    ) -> None:
+        client = client or _current_client()
+        samples, weights, log_weights, gradients = (
+            None if array is None else _with_known_sizes(array, client)
+            for array in (samples, weights, log_weights, grad_log_p)
+        )
+        assert samples is not None
+        check_sample_shape(samples.shape, None if gradients is None else gradients.shape)
+        for name, array in [("weights", weights), ("log_weights", log_weights)]:
+            if array is not None:
+                check_one_each(name, array.shape, len(samples))
+        blocks = Blocks(client, samples.chunks[0])
+        d = math.prod(samples.shape[1:])
+        settings = settle(max(blocks.sizes), d, gradients is not None, method, rtol, dtype)
+        self._client, self._settings = client, settings
+        self._arrays = [
+            None if array is None else blocks.align(array)
+            for array in (samples, weights, log_weights, gradients)
+        ]
+
+        self._top = 0.0
+        if weights is not None or log_weights is not None:
+            tops = gather_in_order(client, blocks.map(_largest_log_weight, *self._arrays[1:3]))
+            self._top = check_some_weight(max(tops))
+        build = partial(_build, settings, self._top)
+        self._sharded, control = ShardedSums(blocks, blocks.map(build, *self._arrays)), None
+        if gradients is not None:
+            information, total = self._sharded.reduce(partial(_information, d), _add_pairs)
+            control = GradientControl(information / total)
+        super().__init__(self._sharded, samples.shape, settings.dtype, settings.method, control)
+
+    @property
+    def samples(self) -> da.Array:
+        """The samples, as a Dask array; shape (N,) + event."""
+        return self._arrays[0]
+
+    @property
+    def log_weights(self) -> da.Array:
+        """The normalised log weights with the tilt included, as a Dask array; shape (N,)."""
+        tilt = self._own_tilt()
+        logs = partial(_tilted_logs, tilt, self._top, self._sums.moments(tilt).log_total)
+        columns = [None if a is None else a.to_delayed().ravel() for a in self._arrays[:3]]
+        pieces = [
+            da.from_delayed(
+                dask.delayed(logs)(*(None if c is None else c[i] for c in columns)), (size,), float
+            )
+            for i, size in enumerate(self.samples.chunks[0])
+        ]
+        return da.concatenate(pieces)
+
+    def close(self) -> None:
+        """Free the workers' memory. This closes every tilt of the estimator too."""
+        self._sharded.close()
+
+    def __enter__(self) -> "ShardedEstimator":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __copy__(self) -> "ShardedEstimator":
+        twin = object.__new__(ShardedEstimator)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the recipe, to be built again on the receiver's current client."""
+        return _rebuild, (self._arrays, self._settings, self.v, self.s)
+
+    def _marginal(self, columns: list[int]) -> "ShardedEstimator":
+        some = self.samples.reshape(-1, self._d)[:, columns]
+        return ShardedEstimator(some, log_weights=self.log_weights, client=self._client)
+
+
+def _current_client() -> Client:
+    try:
+        return get_client()
+    except ValueError:
+        raise ValueError(
+            "there is no Dask client; start a distributed.Client, or pass client="
+        ) from None
+
+
+def _with_known_sizes(array: Any, client: Client) -> da.Array:
+    array = array.to_dask_array() if hasattr(array, "to_dask_array") else da.asarray(array)
+    if not np.isnan(array.shape).any():
+        return array
+    with client.as_current():
+        return array.copy().compute_chunk_sizes()
+
+
+def _rebuild(arrays: list[Any], settings: Settings, v: Array, s: float) -> ShardedEstimator:
+    options = dict(zip(["weights", "log_weights", "grad_log_p"], arrays[1:], strict=True))
+    return ShardedEstimator(arrays[0], **options, **settings._asdict()).tilt(v, s)
+
+
+def _largest_log_weight(first_row: int, weights: Any, log_weights: Any) -> float:
+    count = len(log_weights if weights is None else weights)
+    return as_log_weights(weights, log_weights, count, first_row).max(initial=-np.inf)
+
+
+def _build(
+    settings: Settings,
+    top: float,
+    first_row: int,
+    samples: Any,
+    weights: Any,
+    logs: Any,
+    grads: Any,
+) -> LocalSums | None:
+    gradients = None if grads is None else as_real("grad_log_p", grads)
+    table = sample_table(as_real("samples", samples), gradients, first_row)
+    logs = as_log_weights(weights, logs, len(table), first_row) - top
+    if not (logs > -np.inf).any():
+        return None
+    # Blocks are built side by side, so each takes one of the worker's threads.
+    return LocalSums(table, logs, math.prod(samples.shape[1:]), settings, threads=1).build()
+
+
+def _tilted_logs(
+    tilt: Exponents, top: float, log_total: Array, samples: Array, weights: Any, logs: Any
+) -> Array:
+    points = samples.reshape(len(samples), tilt.anchor.shape[1])
+    return as_log_weights(weights, logs, len(points)) - top + value_at(tilt, points) - log_total
+
+
+def _information(d: int, shard: LocalSums, number: int) -> tuple[Array, float]:
+    return information_sum(shard.table[:, d:], shard.log_weights)
+
+
+def _add_pairs(pairs: list[tuple[Array, float]]) -> tuple[Any, float]:
+    return sum(first for first, _ in pairs), sum(second for _, second in pairs)

@@ -1,0 +1,292 @@
+"""The command line's pictures, as functions that take and return matplotlib axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from numpy.typing import ArrayLike
+
+from ._checks import finite_array
+from ._model import ScoreModel
+from ._results import TiltSummary
+from ._types import Array
+from .roll import LossResult
+
+__all__ = ["roll", "samples", "score_field", "summary"]
+
+_BLUE, _ORANGE, _INK, _GREY = "#2b7bba", "#e8702a", "#14213d", "#d9d9d9"
+_DENSITY = LinearSegmentedColormap.from_list("density", ["white", "#bfe0ee", "#62b0d9", _BLUE])
+_PIXELS, _ARROWS = 120, 15
+_MOST_MARKS = 5_000
+
+Limits = Sequence[tuple[float, float]]
+
+
+def score_field(
+    model: ScoreModel,
+    sigma: float,
+    *,
+    ax: Axes | None = None,
+    columns: Sequence[int] | None = None,
+    names: Sequence[str] | None = None,
+    limits: Limits | None = None,
+    min_ess: float = 5,
+) -> Axes:
+    """Draw the score over the noised density, greyed where too few samples count.
+
+    Parameters
+    ----------
+    model : ScoreModel
+        Tilted or not.
+    sigma : float
+        In (0, 1], with α = √(1 − σ²).
+    ax : matplotlib.axes.Axes, optional
+    columns : sequence of one or two ints, optional
+        The coordinates whose marginal is drawn. The first two by default.
+    names : sequence of d str, optional
+    limits : sequence of (low, high), one for each of ``columns``, optional
+    min_ess : float
+        The ESS below which a point is grey.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    columns = _columns(columns, model._d)
+    if columns != list(range(model._d)):
+        model = model._marginal(columns)
+    if limits is None:
+        noised = model._tilt_moments(np.zeros((1, len(columns))), np.zeros(1))
+        center = np.sqrt(max(1 - sigma**2, 0)) * noised.mean[0]
+        reach = 3.5 * np.sqrt(max(1 - sigma**2, 0) * noised.spread[0] + sigma**2)
+        limits = list(zip(center - reach, center + reach, strict=True))
+    axes = [np.linspace(low, high, _PIXELS * (3 - len(columns))) for low, high in limits]
+    grid = np.stack(np.meshgrid(*axes), axis=-1)
+    found = model.evaluate(grid.reshape(grid.shape[:-1] + model.event_shape), sigma)
+    density, thin = np.exp(found.log_density - found.log_density.max()), found.ess < min_ess
+    score, ax = found.score.reshape(grid.shape), _axes(ax)
+    if len(columns) == 1:
+        behind = ax.get_xaxis_transform()
+        ax.fill_between(axes[0], 0, 1, where=thin, color=_GREY, lw=0, transform=behind)
+        ax.fill_between(axes[0], 0.95 * density, color="#62b0d9", alpha=0.6, lw=0, transform=behind)
+        ax.axhline(0, color="0.5", lw=0.5)
+        ax.plot(axes[0], score[:, 0], color="0.6", lw=1)
+        ax.plot(axes[0], np.where(thin, np.nan, score[:, 0]), color=_INK)
+        ax.set(xlim=limits[0], ylabel="score")
+    else:
+        ax.contourf(*axes, density, levels=np.linspace(0, 1, 11), cmap=_DENSITY)
+        ax.contourf(
+            *axes, np.log(np.minimum(found.ess, 1e9) / min_ess), [-1e3, 0], colors=_GREY, alpha=0.75
+        )
+        _arrows(ax, grid, score, thin)
+    return _label(ax, names, columns)
+
+
+def _arrows(ax: Axes, grid: Array, score: Array, thin: Array) -> None:
+    stride = _PIXELS // _ARROWS
+    some = np.s_[stride // 2 :: stride, stride // 2 :: stride]
+    cell = (grid[-1, -1] - grid[0, 0]) / _ARROWS
+    # Scores grow without limit away from the data, so lengths level off to fit a cell.
+    arrows = score[some] / cell
+    lengths = np.linalg.norm(arrows, axis=-1, keepdims=True) + 1e-300
+    usual = np.median(lengths[~thin[some]] if not thin[some].all() else lengths)
+    arrows = arrows / lengths * np.tanh(lengths / usual) * 0.85 * cell
+    style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "pivot": "middle"}
+    colors = np.where(thin[some], "#a6a6a6", _INK).ravel().tolist()
+    ax.quiver(
+        *grid[some].reshape(-1, 2).T, *arrows.reshape(-1, 2).T, color=colors, width=0.005, **style
+    )
+
+
+def summary(
+    result: TiltSummary,
+    *,
+    ax: Axes | None = None,
+    column: int = 0,
+    names: Sequence[str] | None = None,
+    label: str | None = None,
+) -> Axes:
+    """Draw a mean along a sweep, with two standard errors, and shade the unreliable tilts.
+
+    The horizontal axis is the part of the tilt that takes the most values. If other parts vary
+    too, each of their combinations is a line; if no lines form, it is the tilt's number.
+
+    Parameters
+    ----------
+    result : TiltSummary
+    ax : matplotlib.axes.Axes, optional
+    column : int
+        The column of ``result.mean`` to draw.
+    names : sequence of d str, optional
+        The names of the tilted coordinates.
+    label : str, optional
+        The name of the column, if it is not one of those.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    count, ax = len(result), _axes(ax)
+    tilts = np.column_stack([result.v.reshape(count, -1), result.s])
+    parts = [f"v on {_name(names, k)}" for k in range(tilts.shape[1] - 1)] + ["s"]
+    sizes = np.array([len(np.unique(values)) for values in tilts.T])
+    along = int(sizes.argmax())
+    others = [k for k in np.flatnonzero(sizes > 1) if k != along]
+    settings, lines = np.unique(tilts[:, others], axis=0, return_inverse=True)
+    x, lines, x_label = tilts[:, along], lines.ravel(), parts[along]
+    if len(settings) == count > 1:
+        x, lines, x_label, others = np.arange(count), np.zeros(count, int), "tilt", []
+    mean, error = (a.reshape(count, -1)[:, column] for a in (result.mean, 2 * result.stderr))
+    for line in range(lines.max() + 1):
+        rows = np.flatnonzero(lines == line)
+        rows = rows[np.argsort(x[rows])]
+        text = ", ".join(f"{parts[k]} = {tilts[rows[0], k]:g}" for k in others)
+        (curve,) = ax.plot(x[rows], mean[rows], marker="o", ms=3, lw=1.2, label=text)
+        color, bad = curve.get_color(), rows[~result.reliable[rows]]
+        ax.fill_between(
+            x[rows], (mean - error)[rows], (mean + error)[rows], color=color, alpha=0.25, lw=0
+        )
+        ax.plot(x[bad], mean[bad], "o", ms=4, color=color, mfc="white")
+    places = np.unique(x)
+    edges = np.concatenate([places[:1], (places[1:] + places[:-1]) / 2, places[-1:]])
+    unreliable = np.isin(places, x[~result.reliable])
+    for start, stop in np.flatnonzero(np.diff(unreliable, prepend=False, append=False)).reshape(
+        -1, 2
+    ):
+        ax.axvspan(edges[start], edges[stop], color=_GREY, alpha=0.7, lw=0, zorder=0)
+    if others and len(settings) <= 6:
+        _legend(ax)
+    ax.set_xlabel(x_label, parse_math=False)
+    ax.set_ylabel(f"mean of {label or _name(names, column)}", parse_math=False)
+    return ax
+
+
+def samples(
+    points: ArrayLike,
+    data: ArrayLike | None = None,
+    *,
+    ax: Axes | None = None,
+    columns: Sequence[int] | None = None,
+    names: Sequence[str] | None = None,
+) -> Axes:
+    """Draw new samples over the original data.
+
+    Parameters
+    ----------
+    points : array_like, shape (n,) + event
+    data : array_like, shape (N,) + event, optional
+    ax : matplotlib.axes.Axes, optional
+    columns : sequence of one or two ints, optional
+        The coordinates to draw, as histograms or a scatter. The first two by default.
+    names : sequence of d str, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    given = {"data": data, "samples": points}
+    arrays = {name: finite_array(name, a) for name, a in given.items() if a is not None}
+    columns, ax = _columns(columns, int(np.prod(arrays["samples"].shape[1:]))), _axes(ax)
+    arrays = {name: a.reshape(len(a), -1)[:, columns] for name, a in arrays.items()}
+    edges = np.histogram_bin_edges(np.concatenate(list(arrays.values()))[:, 0], 50).tolist()
+    for name, array in arrays.items():
+        color, size = ("0.72", 22) if name == "data" else (_ORANGE, 7)
+        if len(columns) == 1:
+            ax.hist(array[:, 0], edges, density=True, color=color, alpha=0.65, label=name)
+            ax.set_ylabel("density")
+        else:
+            shown = array[:: max(1, len(array) // _MOST_MARKS)]
+            ax.scatter(*shown.T, s=size, color=color, alpha=0.65, lw=0, label=name)
+    _legend(ax)
+    return _label(ax, names, columns)
+
+
+def roll(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    result: LossResult,
+    *,
+    ax: Axes | None = None,
+    weights: ArrayLike | None = None,
+) -> Axes:
+    """Draw the two classes' densities, the threshold, and beneath them the gradient's size.
+
+    Parameters
+    ----------
+    scores, labels : array_like, shape (n,)
+    result : mcscore.roll.LossResult
+        The loss of those scores.
+    ax : matplotlib.axes.Axes, optional
+    weights : array_like, shape (n,), optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    from KDEpy import FFTKDE
+
+    x, positive = finite_array("scores", scores).ravel(), finite_array("labels", labels).ravel() > 0
+    mass = np.ones(len(x)) if weights is None else finite_array("weights", weights).ravel()
+    # A Gaussian kernel with the logistic one's variance, and no narrower than the picture shows.
+    widths = np.maximum(np.pi / np.sqrt(3) * np.array(result.bandwidths), np.ptp(x) / 200)
+    grid = np.linspace(x.min() - 3 * widths.max(), x.max() + 3 * widths.max(), 1024)
+    unit, ax, tallest = grid[-1] - grid[0], _axes(ax), 0.0
+    classes = [
+        ("negatives", ~positive & (mass > 0), _BLUE),
+        ("positives", positive & (mass > 0), _ORANGE),
+    ]
+    for (name, rows, color), width in zip(classes, widths, strict=True):
+        kde = FFTKDE(bw=width / unit).fit((x[rows] - grid[0]) / unit, weights=mass[rows])
+        density = kde.evaluate(np.linspace(0, 1, len(grid))) / unit
+        ax.fill_between(grid, density, color=color, alpha=0.4, label=name)
+        tallest = max(tallest, density.max())
+    edges = grid[::8]
+    pulls = [
+        np.histogram(x[rows], edges, weights=np.abs(result.grad.ravel()[rows]))[0]
+        for _, rows, _ in classes
+    ]
+    for pull, (_, _, color) in zip(pulls, classes, strict=True):
+        ax.stairs(
+            -0.4 * tallest * pull / (np.max(pulls) or 1), edges, color=color, fill=True, alpha=0.7
+        )
+    for number, threshold in enumerate(np.atleast_1d(result.threshold)):
+        ax.axvline(threshold, color=_INK, ls="--", lw=1, label="" if number else "threshold")
+    ax.axhline(0, color="0.4", lw=0.6)
+    ax.text(0.01, 0.03, "where the gradient falls", transform=ax.transAxes, color="0.35")
+    ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= 1.05 * tallest])
+    ax.set(xlabel="score", ylabel="density")
+    _legend(ax)
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _columns(columns: Sequence[int] | None, d: int) -> list[int]:
+    chosen = list(range(min(d, 2)) if columns is None else columns)
+    if len(chosen) not in (1, 2) or not all(0 <= k < d for k in chosen):
+        raise ValueError(f"columns must be one or two numbers from 0 to {d - 1}; found {chosen}")
+    return chosen
+
+
+def _name(names: Sequence[str] | None, column: int) -> str:
+    return f"x{column}" if names is None else names[column]
+
+
+def _label(ax: Axes, names: Sequence[str] | None, columns: list[int]) -> Axes:
+    # A name with dollar signs in it is not mathematics.
+    for set_label, column in zip((ax.set_xlabel, ax.set_ylabel), columns, strict=False):
+        set_label(_name(names, column), parse_math=False)
+    return ax
+
+
+def _legend(ax: Axes) -> None:
+    for text in ax.legend(frameon=False, fontsize="small").get_texts():
+        text.set_parse_math(False)

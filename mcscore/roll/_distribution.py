@@ -1,0 +1,55 @@
+"""The sigmoid kernel estimate of a distribution function, and its inverse."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import as_real, first_offender
+from .._types import Array
+from ._bandwidth import check_width
+from ._batch import check_alphas, one_class
+
+
+def cdf(
+    x: ArrayLike, t: ArrayLike, bandwidth: float, *, weights: ArrayLike | None = None
+) -> float | Array:
+    """Give the mean of S((t − x)/bandwidth), where S is the logistic function.
+
+    Parameters
+    ----------
+    x : array_like, shape (n,)
+    t : array_like, any shape
+    bandwidth : float
+    weights : array_like, shape (n,), optional
+
+    Returns
+    -------
+    float or ndarray, shaped like ``t``
+    """
+    points = as_real("t", t).astype(np.float64)
+    if np.isnan(points).any():
+        raise ValueError(f"t must not be NaN; {first_offender(points, np.isnan(points))}")
+    shares = one_class(x, weights).cdf(points.ravel(), check_width("bandwidth", bandwidth))
+    return shares.reshape(points.shape) if points.ndim else shares.item()
+
+
+def threshold(
+    x: ArrayLike, alpha: ArrayLike, bandwidth: float, *, weights: ArrayLike | None = None
+) -> float | Array:
+    """Give the t at which `cdf` is 1 − alpha.
+
+    Parameters
+    ----------
+    x : array_like, shape (n,)
+    alpha : float or sequence of floats
+        In (0, 1).
+    bandwidth : float
+    weights : array_like, shape (n,), optional
+
+    Returns
+    -------
+    float or ndarray, shaped like ``alpha``
+    """
+    (alphas, single), h = check_alphas(alpha), check_width("bandwidth", bandwidth)
+    batch = one_class(x, weights)
+    thresholds = [batch.threshold(rate, h)[0] for rate in alphas]
+    return thresholds[0] if single else np.array(thresholds)
