@@ -23,6 +23,6 @@ def ratio(value):
 
 
 def duration(seconds):
-    for unit, size in [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)]:
-        if seconds >= size or unit == "ns":
-            return f"{float(f'{seconds / size:.3g}'):g} {unit}"
+    units = [("s", 1), ("ms", 1e-3), ("µs", 1e-6)]
+    unit, size = next((pair for pair in units if seconds >= pair[1]), ("ns", 1e-9))
+    return f"{float(f'{seconds / size:.3g}'):g} {unit}"

@@ -23,7 +23,7 @@ def as_real(name: str, value: Any) -> Array:
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray(value)
         array = array.astype(float) if array.dtype == object else array

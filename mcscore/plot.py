@@ -198,7 +198,7 @@ def samples(
             ax.set_ylabel("density")
         else:
             shown = array[:: max(1, len(array) // _MOST_MARKS)]
-            ax.scatter(*shown.T, s=size, color=color, alpha=0.65, lw=0, label=name)
+            ax.scatter(shown[:, 0], shown[:, 1], s=size, color=color, alpha=0.65, lw=0, label=name)
     _legend(ax)
     return _label(ax, names, columns)
 
@@ -282,8 +282,8 @@ def _name(names: Sequence[str] | None, column: int) -> str:
 
 def _label(ax: Axes, names: Sequence[str] | None, columns: list[int]) -> Axes:
     # A name with dollar signs in it is not mathematics.
-    for set_label, column in zip((ax.set_xlabel, ax.set_ylabel), columns, strict=False):
-        set_label(_name(names, column), parse_math=False)
+    for axis, column in zip((ax.xaxis, ax.yaxis), columns, strict=False):
+        axis.set_label_text(_name(names, column), parse_math=False)
     return ax
 
 

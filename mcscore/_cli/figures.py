@@ -1,6 +1,7 @@
 """Arranges the panels of `mcscore.plot` into the figures that ``--plot`` saves."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +12,13 @@ from matplotlib.figure import Figure
 
 from .. import plot
 from .._model import ScoreModel
-from .._results import TiltSummary
+from .._results import ReliabilityWarning, TiltSummary
 from .._types import Array
 from .output import printable, whole_file
 from .ranges import noised_limits
 
 _MOST_TILTS, _MOST_SIGMAS, _MOST_MEANS = 5, 3, 12
+_DRAWS = 1_000  # of each tilt, to choose the axis limits
 
 
 @contextmanager
@@ -42,7 +44,6 @@ def shown_columns(tilted: list[int], d: int) -> list[int]:
 def save_fields(
     path: Path,
     model: ScoreModel,
-    draws: Array,
     names: list[str],
     tilts: tuple[Array, Array, list[int]],
     sigmas: Array,
@@ -53,7 +54,10 @@ def save_fields(
     chosen, sigmas = _spaced(len(s), _MOST_TILTS), sigmas[_spaced(len(sigmas), _MOST_SIGMAS)]
     columns, names = shown_columns(tilted, len(names)), list(map(printable, names))
     labels = [f"{name} (standardised)" for name in names] if standardized else names
-    limits = noised_limits(draws[:, columns], sigmas)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
+        draws = [model.tilt(v[t], s[t]).draw(_DRAWS, rng=0)[:, columns] for t in chosen]
+    limits = noised_limits(np.concatenate(draws), sigmas)
     size = (2.9, 2.8) if len(chosen) > 2 else (4.2, 3.8)
     with figure(path, len(sigmas), len(chosen), size, sharex=True, sharey="row") as axes:
         for panels, t in zip(axes.T, chosen, strict=True):

@@ -109,7 +109,8 @@ class Table:
         numbers = self._parse(text)
         if (stray := (numbers.isna() & text.notna()).to_numpy()).any():
             word = text.iloc[stray.argmax()]
-            message = f"{self.place(stray.argmax())}: column {self.names[k]!r} has {word!r}, which is not a number"
+            place = self.place(stray.argmax())
+            message = f"{place}: column {self.names[k]!r} has {word!r}, which is not a number"
             if self.decimal == "." and _WITH_COMMA.fullmatch(word):
                 message += "; pass --decimal , for a decimal comma, or remove thousands separators"
             raise ValueError(message)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.lib import NumpyVersion
 
 from .._types import Array
 from .layout import WHITESPACE, Layout, choose_separator, find_layout, split_line, split_rows
@@ -19,6 +20,10 @@ _HEAD = 200
 # A spreadsheet's #N/A or #DIV/0! is a value.
 _CELL_ERROR = re.compile(r"#(N/?A\b|[A-Z/0]+[!?])")
 _END_OF_WARMUP = "# Adaptation terminated"
+# From pandas 3.1, floats are read exactly without asking.
+_EXACT_FLOATS = (
+    {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0.dev0" else {}
+)
 
 
 def read_text(path: Path, dialect: Dialect) -> Table:
@@ -113,8 +118,8 @@ def _parse(
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=[*MISSING, "NA", "NaN", "N/A", "#N/A"],
-            float_precision="round_trip",
             low_memory=False,
+            **_EXACT_FLOATS,
         )
     except pd.errors.ParserError:
         raise _first_fault(source, body, first, layout) from None

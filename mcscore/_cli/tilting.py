@@ -138,7 +138,6 @@ def run_sweep(
             save_fields(
                 picture,
                 model,
-                draws,
                 samples.names,
                 (v, s, tilted),
                 sigmas,
@@ -263,7 +262,7 @@ def _read_points(path: Path, dialect: Dialect, samples: Samples) -> Array:
         columns = choose_roles(table, Selection([], None, None, False, [])).data
     if len(columns) != len(samples.names):
         raise ValueError(
-            f"{path} has {counted(len(columns), 'column')}, and the samples have {len(samples.names)}"
+            f"{path} has {counted(len(columns), 'column')}, where {len(samples.names)} are needed"
         )
     points = complete_rows(table, columns)[0]
     samples.table.notes += [f"--points: {note}" for note in table.notes]

@@ -30,7 +30,7 @@ class Blocks(NamedTuple):
         return array.rechunk((self.sizes, *array.shape[1:]))
 
     def map(self, function: Callable[..., Any], *arrays: Any) -> list[Future]:
-        """Start ``function(first_row, *blocks)`` for each block. An array may be a list, or None."""
+        """Start ``function(first_row, *blocks)`` for each block of arrays, lists or Nones."""
         columns = [
             array.to_delayed().ravel()
             if isinstance(array, da.Array)
@@ -99,7 +99,7 @@ class ShardedSums:
     def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
         logs = _in_order(self.reduce(partial(_log_total, query), _join))
         shares = np.exp(logs - logs.max())
-        counts, seed = rng.multinomial(n, shares / shares.sum()), rng.integers(2**63)
+        counts, seed = rng.multinomial(n, shares / shares.sum()), int(rng.integers(2**63))
         return rng.permutation(_in_order(self.reduce(partial(_draw, query, counts, seed), _join)))
 
     def measuring(self, quantities: Any) -> "ShardedSums":

@@ -125,7 +125,8 @@ def check_options(
     smoothing = check_width("smoothing", smoothing)
     if isinstance(bandwidth, str):
         return check_choice("bandwidth", bandwidth, RULES), smoothing
-    pair = (bandwidth,) * 2 if type(bandwidth) is float or not np.iterable(bandwidth) else bandwidth
+    single = type(bandwidth) is float or not np.iterable(bandwidth)
+    pair = (bandwidth, bandwidth) if single else tuple(bandwidth)
     if len(pair) != 2:
         raise ValueError(f"bandwidth must be a rule, a number or a pair; found {bandwidth!r}")
     return (check_width("bandwidth", pair[0]), check_width("bandwidth", pair[1])), smoothing
