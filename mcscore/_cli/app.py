@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from .. import __version__
+from .._checks import check_choice
 
 if TYPE_CHECKING:
     from .table import Dialect
@@ -194,6 +195,9 @@ def sample(
     source = _source(locals())
     from .tilting import run_sample
 
+    if sigma_min is not None and not 0 < sigma_min < 1:
+        raise ValueError(f"--sigma-min must be between 0 and 1; found {sigma_min:g}")
+    check_choice("--method", method, ("ode", "sde"))
     run_sample(
         source, n, v or [], s, out, plot, sigma_min=sigma_min, rng=seed, method=method, steps=steps
     )

@@ -52,7 +52,11 @@ class ShardedSums:
 
     def __init__(self, blocks: Blocks, futures: list[Future]) -> None:
         self._blocks, self._futures = blocks, futures
-        facts = gather_in_order(blocks.client, blocks.client.map(_count_and_box, futures))
+        try:
+            facts = gather_in_order(blocks.client, blocks.client.map(_count_and_box, futures))
+        except BaseException:
+            self.close()  # or the traceback would keep the good blocks alive
+            raise
         self._shards = [future for future, fact in zip(futures, facts, strict=True) if fact]
         counts, boxes = zip(*filter(None, facts), strict=True)
         self.count = sum(counts)

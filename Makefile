@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# The version that the figures in docs/ were measured against.
+TORCH := torch==2.13.0
+
+.PHONY: run test lint bench figures clean
+
+run: $(VENV)/plot.installed
+	mkdir -p out
+	$(BIN)/mcscore sweep data/penguins.csv --columns bill_length_mm,bill_depth_mm --standardize \
+		--v bill_length_mm=-1:1:5 --sigma 0.2,0.5 --out out/penguins.npz --plot out/penguins.png \
+		> out/penguins.txt
+	@cat out/penguins.txt
+	@echo "Wrote out/penguins.txt, out/penguins.npz and out/penguins.png"
+
+test: $(VENV)/test.installed
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/dev.installed
+	$(BIN)/python -m pytest -q bench --benchmark-quiet $(ARGS)
+
+figures: $(VENV)/dev.installed run
+	cp out/penguins.png docs/images/
+	$(BIN)/python bench/figures.py docs/images
+	$(BIN)/python examples/steer_denoiser.py --plot docs/images/steering.png
+	$(BIN)/mcscore summary data/eight_schools.csv --columns mu,tau --report 'theta[1],theta[2]' \
+		--v tau=-0.6:0.4:21 --plot docs/images/summary.png
+	$(BIN)/mcscore roll data/penguins.csv --scores bill_depth_mm --labels sex --positive male \
+		--bandwidth silverman --smoothing 0.5 --plot docs/images/roll.png
+
+clean:
+	rm -rf $(VENV) out build dist *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/dev.installed: pyproject.toml setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q $(TORCH) -e '.[bench]' ruff==0.17.8 mypy==2.5.0 scikit-learn build
+	touch $@ $(VENV)/test.installed $(VENV)/plot.installed
+
+$(VENV)/%.installed: pyproject.toml setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[$*]'
+	touch $@

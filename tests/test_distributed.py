@@ -1,0 +1,176 @@
+"""The sharded estimator, on worker processes."""
+
+import io
+import os
+import pickle
+import signal
+import threading
+import time
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+
+from mcscore import ScoreEstimator
+from mcscore._sums.local import LocalSums
+from mcscore.distributed import ShardedEstimator
+
+pytestmark = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
+
+RNG = np.random.default_rng(0)
+SIZES = (2500, 0, 700, 1, 1799)
+X, U = np.sort(RNG.standard_normal((5000, 2)), axis=0), RNG.standard_normal((20, 2))
+RNG.shuffle(X[:, 1])
+WEIGHTS = RNG.random(5000) * np.repeat([1, 1, 0, 1, 1], SIZES)
+# The last puts all the weight in the last block.
+V = np.array([[0, 0], [0.3, -0.2], [-0.5, 0.1], [900, 0]])
+
+
+def blocks(array):
+    return da.from_array(array, chunks=(SIZES, *[1] * (array.ndim - 1)))
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def shards_held(client):
+    def held(dask_worker):
+        return {
+            key: shard.threads
+            for key, shard in dask_worker.data.items()
+            if isinstance(shard, LocalSums)
+        }
+
+    return client.run(held)
+
+
+def wait_until_freed(client):
+    for _ in range(200):
+        if not any(shards_held(client).values()):
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def assert_same(found, expected):
+    for name, value in vars(expected).items():
+        if value is not None:
+            assert_allclose(getattr(found, name), value, rtol=1e-8, atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("options", [{"method": "dense"}, {"method": "tree"}, {"grad_log_p": -X}])
+def test_whole_interface(client, options):
+    local = ScoreEstimator(X, weights=WEIGHTS, **options).tilt(0.1, 0.1)
+    with ShardedEstimator(blocks(X), weights=blocks(WEIGHTS), **options) as whole:
+        sharded = whole.tilt(0.1, 0.1)
+        for ask in [
+            lambda m: m.evaluate(U, 0.4, covariance=True, stderr=True),
+            lambda m: m.tilt(V[-1]).evaluate(U, 1),
+            lambda m: m.sweep(U, [0.3, 1], v=V),
+            lambda m: m.summary(v=V),
+            lambda m: m.summary(v=V, of=X**2),
+        ]:
+            assert_same(ask(sharded), ask(local))
+        assert_array_equal(sharded.denoise(U, 0), local.denoise(U, 0))
+        assert_allclose(sharded.log_weights.compute(), local.log_weights, atol=1e-10)
+        assert_allclose(sharded.tilt_to_mean([0.5, 0]).v, local.tilt_to_mean([0.5, 0]).v, atol=1e-8)
+        assert_allclose(*(m.sample(9, steps=5, rng=0) for m in (sharded, local)), atol=1e-6)
+        draws = sharded.draw(20_000, rng=0)
+        assert_allclose(draws[:5000].mean(axis=0), local.summary().mean[0], atol=0.06)
+        assert_array_equal(draws, sharded.draw(20_000, rng=0))
+
+
+def test_unknown_sizes_float32_and_pickling(client):
+    images = da.from_array(X.reshape(-1, 2, 2), chunks=900)
+    with ShardedEstimator(images[images[:, 0, 1] > 0], dtype="float32", client=client) as model:
+        expected = (
+            ScoreEstimator(model.samples.compute()).tilt(0.2).denoise(U.reshape(-1, 2, 2), 0.6)
+        )
+        with pickle.loads(pickle.dumps(model.tilt(0.2))) as twin:
+            found = twin.denoise(U.reshape(-1, 2, 2), 0.6)
+    assert found.dtype == np.float32
+    assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("bad", ["samples", "weights", "all weights"])
+def test_same_errors_as_one_machine(client, bad):
+    x, weights = X.copy(), WEIGHTS * (bad != "all weights")
+    x[[3000, 4000], 1] = np.nan if bad == "samples" else 0
+    weights[4000] = -1 if bad == "weights" else 0
+    with pytest.raises(ValueError) as local:
+        ScoreEstimator(x, weights=weights)
+    with pytest.raises(ValueError) as sharded:
+        ShardedEstimator(blocks(x), weights=blocks(weights))
+    assert str(sharded.value) == str(local.value)
+
+
+def test_shards_stay_put_until_closed(client):
+    assert wait_until_freed(client)
+    model = ShardedEstimator(da.random.default_rng(0).normal(size=(40_000, 4), chunks=(5000, 4)))
+    before = shards_held(client)
+    for _ in range(2):
+        model.sweep(np.zeros((200, 4)), 0.5, s=np.linspace(0, 1, 30))
+    assert shards_held(client) == before
+    assert [threads for held in before.values() for threads in held.values()] == [1] * 8
+    assert all(before.values())
+    model.close()
+    assert wait_until_freed(client)
+    with pytest.raises(ValueError, match="closed"):
+        model.tilt(1).score(np.zeros(4), 0.5)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".parquet"])
+@pytest.mark.parametrize("command", ["summary", "sweep"])
+def test_command_line(client, cli, tmp_path, suffix, command):
+    frame = pd.DataFrame(
+        np.column_stack([X, X[:, 0] ** 2, WEIGHTS]), columns=["x0", "x1", "x2", "x3"]
+    )
+    frame.iloc[17, 1] = np.nan
+    paths = [tmp_path / f"part[{k}]{suffix}" for k in range(2)]
+    for path, part in zip(paths, [frame[:3000], frame[3000:]], strict=True):
+        np.save(path, part) if suffix == ".npy" else part.to_parquet(path, row_group_size=700)
+    arguments = [
+        command,
+        *paths,
+        "--v",
+        "x0=0,0.5",
+        "--weights",
+        "x3",
+        "--report",
+        "x2",
+        "--standardize",
+    ]
+    local = cli(*arguments)
+    remote = cli(*arguments, "--scheduler", client.scheduler.address, "--plot", tmp_path / "p.png")
+    assert remote.code == 0 and "dropped 1 row of 5,000" in remote.err
+    tables = (pd.read_csv(io.StringIO(run.out), sep=r"\s+") for run in (remote, local))
+    pd.testing.assert_frame_equal(*tables, check_dtype=False, rtol=1e-5, atol=1e-9)
+
+
+def test_worker_killed_in_mid_sweep(client):
+    x = da.random.default_rng(1).normal(size=(200_000, 4), chunks=(25_000, 4))
+    points, s = RNG.standard_normal((300, 4)), np.linspace(0, 1, 60)
+    expected = ScoreEstimator(x.compute()).sweep(points, 0.5, s=s)
+    victim, pid = next(iter(client.run(os.getpid).items()))
+
+    def kill_when_busy():
+        while not any(str(key).startswith("_call_here") for key in client.processing()[victim]):
+            time.sleep(0.005)
+        os.kill(pid, signal.SIGKILL)
+
+    with ShardedEstimator(x, client=client) as model:
+        killer = threading.Thread(target=kill_when_busy, daemon=True)
+        killer.start()
+        found = model.sweep(points, 0.5, s=s)
+    assert not killer.is_alive() and victim not in client.nthreads()
+    assert_same(found, expected)
