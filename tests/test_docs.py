@@ -1,0 +1,80 @@
+"""The code in the README, the docs and the examples runs."""
+
+import importlib.util
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text("utf-8"), re.M | re.S)
+
+
+@pytest.fixture(autouse=True)
+def beside_the_data(tmp_path, monkeypatch):
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    monkeypatch.chdir(tmp_path)
+
+
+def run_script(path, *arguments):
+    for package in ("torch", "sklearn"):
+        needed = re.search(rf"^(import|from) {package}", path.read_text("utf-8"), re.M)
+        if needed and not importlib.util.find_spec(package):
+            pytest.skip(f"needs {package}")
+    run = subprocess.run([sys.executable, path, *arguments], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python(page, tmp_path):
+    (script := tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")
+    assert run_script(script)
+
+
+@pytest.mark.parametrize("page", ["README.md", "cli.md"])
+def test_commands(page, cli):
+    commands = re.findall(r"^mcscore (.*)", "".join(blocks(page, "sh")).replace("\\\n", ""), re.M)
+    assert commands
+    for command in commands:
+        run = cli(*shlex.split(command, comments=True))
+        assert run.code == 0 and run.out, run.err
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links(page):
+    for target in re.findall(r"\]\(([^)#]+)", PAGES[page].read_text("utf-8")):
+        assert (PAGES[page].parent / target).exists(), target
+
+
+def test_bandwidth_table():
+    assert run_script(ROOT / "examples/bandwidth_table.py") in PAGES["roll.md"].read_text("utf-8")
+
+
+def test_training_example():
+    out = run_script(ROOT / "examples/train_with_roll.py", "--seeds", "2", "--steps", "60")
+    rates = [float(rate) for rate in re.findall(r": (\S+) ±", out)]
+    assert len(rates) == 3 and min(rates) > 0.25  # five times chance
+
+
+def test_steering_example():
+    out = run_script(ROOT / "examples/steer_denoiser.py", "--steps", "600", "--samples", "500")
+    means = re.findall(r"mean \[(.*)\], exact \[(.*)\]", out)
+    assert len(means) == 4 and Path("steering.png").exists()
+    for steered, exact in means:
+        assert [*map(float, steered.split())] == pytest.approx(
+            [*map(float, exact.split())], abs=0.15
+        )
+
+
+def test_posterior_example():
+    rows = run_script(ROOT / "examples/tilt_posterior.py", "--samples", "3000").splitlines()[1:]
+    means = [float(row.split()[1]) for row in rows]
+    assert means == sorted(means) and means[3] == pytest.approx(4.4, abs=0.3)
