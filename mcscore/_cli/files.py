@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .._types import Array
-from .table import Dialect, Table, join_tables, name_key
+from .table import Dialect, Table, counted, join_tables, name_key
 from .text import read_text
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -21,6 +21,9 @@ _INDEX_NAME = re.compile(r"unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_\d+__|row[
 # These are an index only if they hold whole numbers, and the second kind only if they count up.
 _DRAW_NAME = re.compile(r"index|level_0|\.?(chain|draw|iteration)")
 _COUNTER_NAME = re.compile(r"id|idx|row|row_?id|#")
+_UNNAMED_INDEX = "index"
+# Without a header, a first column must count this far to be taken for an index.
+_SHORTEST_COUNT = 10
 
 
 def read_tables(paths: list[Path], dialect: Dialect) -> Table:
@@ -37,7 +40,7 @@ def read_table(path: Path, dialect: Dialect) -> Table:
         if suffix in (".npy", ".npz"):
             table = frame_table(str(path), _read_arrays(path))
         elif suffix in PARQUET_SUFFIXES:
-            table = frame_table(str(path), _read_parquet(path))
+            table = _read_parquet(path)
         else:
             table = read_text(path, dialect)
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, csv.Error) as error:
@@ -48,21 +51,29 @@ def read_table(path: Path, dialect: Dialect) -> Table:
 
 
 def frame_table(source: str, frame: pd.DataFrame) -> Table:
-    """Make a table from a frame. Columns that are only numbered have no names."""
+    """Make a table from a frame. Columns that are only numbered become x0, x1 and so on."""
     names = [str(name).strip() for name in frame.columns]
-    names = [] if names == [str(k) for k in range(len(names))] else names
-    columns = [frame.iloc[:, k].reset_index(drop=True) for k in range(frame.shape[1])]
+    if names == [str(k) for k in range(len(names))]:
+        names = [f"x{name}" for name in names]
+    columns = [cells.reset_index(drop=True) for _, cells in frame.items()]
     return Table(source, names, columns, [(source, np.arange(1, len(frame) + 1))])
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(path: Path) -> Table:
     import pyarrow.parquet
 
-    path.stat()
+    path.stat()  # for the usual message if there is no such file
     try:
-        return pyarrow.parquet.read_table(path.resolve()).to_pandas()
+        frame = pyarrow.parquet.read_table(path.resolve(), partitioning=None).to_pandas()
     except pyarrow.ArrowException as error:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
+    table = frame_table(str(path), frame)
+    if frame.index.name or not isinstance(frame.index, pd.RangeIndex):
+        for level, name in enumerate(frame.index.names):
+            table.bookkeeping.add(len(table.names))
+            table.names.append(str(name or _UNNAMED_INDEX))
+            table.columns.append(pd.Series(frame.index.get_level_values(level)))
+    return table
 
 
 def _read_arrays(path: Path) -> pd.DataFrame:
@@ -71,16 +82,21 @@ def _read_arrays(path: Path) -> pd.DataFrame:
         arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except ValueError:
         raise ValueError(f"{path} is damaged, or is not a NumPy file of plain numbers") from None
+    if arrays.keys() == {"samples", "columns"}:  # as `mcscore sample` writes it
+        frame, names = array_frame(path, arrays["samples"]), arrays["columns"]
+        if names.shape == frame.shape[1:]:
+            return frame.set_axis(names, axis=1)
     if len({array.shape[:1] for array in arrays.values()}) != 1:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise ValueError(
             f"{path} must hold arrays with a row for each sample; it has {shapes or 'none'}"
         )
     frames = {name: array_frame(path, array) for name, array in arrays.items()}
-    if len(frames) == 1 and (
-        isinstance(loaded, np.ndarray) or next(iter(arrays.values())).ndim > 1
-    ):
-        return next(iter(frames.values()))
+    # A lone array's name says nothing about its columns, unless it is a column itself.
+    if len(arrays) == 1:
+        [(name, array)] = arrays.items()
+        if array is loaded or array.ndim > 1 or array.dtype.names:
+            return frames[name]
     for name, frame in frames.items():
         frame.columns = [name] if frame.shape[1] == 1 else [f"{name}[{k}]" for k in frame.columns]
     return pd.concat(frames.values(), axis=1)
@@ -96,34 +112,45 @@ def array_frame(path: Path, array: Array) -> pd.DataFrame:
     if array.dtype.kind == "c":
         raise ValueError(f"{path} has complex numbers; save their parts as separate columns")
     return pd.DataFrame(
-        array.astype(float if array.dtype.kind in "iuf" else array.dtype.newbyteorder("="))
+        array.astype(float if array.dtype.kind in "biuf" else array.dtype.newbyteorder("="))
     )
 
 
 def name_columns(table: Table) -> Table:
     """Name the columns that have no name, and mark those that are not data."""
-    names = table.names or [""] * len(table.columns)
-    filled = [k for k, name in enumerate(names) if name or table.kind(k) != "empty"]
-    has_header, table.columns = bool(table.names), [table.columns[k] for k in filled]
-    names = [names[k] for k in filled]
-    for k, (name, cells) in enumerate(zip(names, table.columns, strict=True)):
-        key, first_of_several = name_key(name), k == 0 and len(names) > 1
-        whole = cells.dtype.kind in "iuf" and bool((cells % 1 == 0).all())
+    has_header = bool(table.names)
+    names, columns = table.names or [""] * len(table.columns), table.columns
+    void = [k for k, name in enumerate(names) if not name and table.kind(k) == "empty"]
+    if count := sum(k < len(names) - 1 for k in void):  # the last is only a separator
+        table.notes.append(f"{table.source}: skipped {counted(count, 'blank column')}")
+    table.names = [name for k, name in enumerate(names) if k not in void]
+    table.columns = [cells for k, cells in enumerate(columns) if k not in void]
+
+    number = 0
+    for k, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
+        leading = k == 0 and len(table.names) > 1
         if has_header:
-            saved = (
-                _INDEX_NAME.fullmatch(key) or key.endswith("__") or (first_of_several and not key)
-            )
-            counter = first_of_several and (name == "X" or _COUNTER_NAME.fullmatch(key))
+            is_index = _is_bookkeeping(name, cells, leading)
         else:
-            saved, counter = False, first_of_several and len(cells) >= 10
-        if saved or (whole and (_DRAW_NAME.fullmatch(key) or (counter and _counts_up(cells)))):
+            is_index = leading and len(cells) >= _SHORTEST_COUNT and _counts_up(cells)
+        if is_index:
             table.bookkeeping.add(k)
-    data = [k for k in range(len(names)) if k not in table.bookkeeping]
-    for number, k in enumerate(data):
-        names[k] = names[k] or f"x{number}"
-    table.names = names
+        table.names[k] = name or (_UNNAMED_INDEX if is_index else f"x{number}")
+        number += not is_index
     return table
 
 
+def _is_bookkeeping(name: str, cells: pd.Series, leading: bool) -> bool:
+    key = name_key(name)
+    if _DRAW_NAME.fullmatch(key):
+        return cells.dtype.kind in "iuf" and bool((cells % 1 == 0).all())
+    if leading and (name == "X" or _COUNTER_NAME.fullmatch(key)):  # R reads no name back as X
+        return _counts_up(cells)
+    return bool(_INDEX_NAME.fullmatch(key)) or key.endswith("__") or (leading and not key)
+
+
 def _counts_up(cells: pd.Series) -> bool:
-    return cells.iloc[0] in (0, 1) and bool((cells.diff().iloc[1:] == 1).all())
+    if cells.dtype.kind not in "iuf":
+        return False
+    values = cells.to_numpy(np.float64, na_value=np.nan)
+    return values[0] in (0, 1) and bool((np.diff(values) == 1).all())

@@ -2,155 +2,219 @@
 
 import csv
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
-from .table import MISSING, Dialect
+from .table import MISSING, Dialect, counted
 
 WHITESPACE = " "
-# In order of preference: a comma may also be a decimal mark, and a space mere padding.
-_SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
-_NUMBER = re.compile(r"[-+−]?((\d+([.,]\d+)*[.,]?|[.,]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))")
+# What a number found by each is worth: a comma may be a decimal mark, and a space part of a text.
+_SEPARATORS = {"\t": 1.0, ";": 1.0, "|": 1.0, ",": 0.7, WHITESPACE: 0.3}
+_NUMBER = re.compile(r"[-+−]?((\d+([.,]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))")
 _INTEGER = re.compile(r"[-+]?\d+")
+
+Row = list[str]
 
 
 class Layout(NamedTuple):
-    """Where a table starts. Line numbers count from 0."""
+    """The shape of a table, and where it starts."""
 
     sep: str
     width: int
-    first: int  # the first line of data
-    header: list[str] | None
-    titles: int  # the lines with text above the table
+    first: int  # the number of the first line of data
+    names: list[str]  # "" for a column that the header leaves out; none without a header
+    titles: int  # how many rows are above the table
+    commented: bool = False  # whether the names come from a comment
 
 
-def split_rows(lines: Iterable[str], sep: str) -> Iterator[list[str]]:
-    """Split lines into stripped cells. A quoted cell may span lines."""
+def split_rows(lines: Iterable[str], sep: str) -> Iterator[tuple[int, Row]]:
+    """Give each row's stripped cells, and the position of its first line: a cell may span lines."""
     if sep == WHITESPACE:
         lines = (line.replace("\t", " ").strip() for line in lines)
-    for row in csv.reader(lines, delimiter=sep, skipinitialspace=True):
-        yield [cell.strip() for cell in row]
+    reader, start = csv.reader(lines, delimiter=sep, skipinitialspace=True), 0
+    for row in reader:
+        yield start, [cell.strip() for cell in row]
+        start = reader.line_num
 
 
-def split_line(line: str, sep: str) -> list[str]:
-    """Split one line into stripped cells."""
-    return next(split_rows([line], sep), [])
+def find_layout(
+    source: str, head: dict[int, str], comments: dict[int, str], dialect: Dialect
+) -> Layout:
+    """Read the layout from a file's first lines, ``head``, and its comments, by number."""
+    sep = dialect.sep or _choose_separator(list(head.values()), dialect.decimal)
+    numbers = list(head)
+    rows = {numbers[at]: row for at, row in split_rows(head.values(), sep) if any(row)}
+    if not rows:
+        raise ValueError(f"{source} has no rows")
+    width = _usual_width(list(rows.values()))
+    full = [row for row in rows.values() if len(row) == width]
+    columns = list(zip(*(full[1:] or full), strict=True))
+    numeric = [k for k, cells in enumerate(columns) if _is_numeric(cells)]
+
+    def has_row_names(n: int) -> bool:
+        """R leaves their column out of the header, which it usually quotes."""
+        labels = columns[0]
+        like_r = head[n].startswith('"') or (width > 2 and sep != ",")
+        distinct = len(set(labels)) == len(labels)
+        whole = 0 not in numeric or all(map(_INTEGER.fullmatch, labels))
+        return len(rows[n]) == width - 1 and like_r and distinct and whole
+
+    # A header names nearly every column of numbers. A title is one cell, or a few.
+    least = max(len(numeric) - 1, min(2, sum(map(any, columns))))
+    start = next((n for n, row in rows.items() if _is_data(row, numeric, width)), max(rows) + 1)
+    wordy = {
+        n: row
+        for n, row in rows.items()
+        if n < start and (has_row_names(n) or sum(map(bool, row)) + _is_indexed(row) >= least)
+    }
+    top = _choose_header(wordy, width, rows) or start
+    if top not in rows:
+        raise ValueError(f"{source} has no rows of numbers; check --sep and --skip")
+    below = {n: row for n, row in rows.items() if n > top}
+    titles, place = sum(n < top for n in rows), f"{source}, row {top}"
+
+    if dialect.header is not False and top == start:
+        names = _names_in_comment(comments.get(top - 1, ""), sep, len(rows[top]))
+        if names:
+            return Layout(sep, len(names), top, names, titles, commented=True)
+    has_header = dialect.header
+    if has_header is None:
+        body = [row for row in below.values() if len(row) == width]
+        has_header = _is_header(place, rows[top], body, numeric, top < start)
+        if not has_header and sep == "," and dialect.sep is None:
+            _check_not_one_column(place, [rows[top], *body], titles)
+    if not has_header:
+        return Layout(sep, len(rows[top]), top, [], titles)
+    if not below:
+        raise ValueError(f"{source} has no rows under its header")
+
+    names = [re.sub(r"^#(?=.)", "", rows[top][0]), *rows[top][1:]]
+    while len(names) > width and not names[-1]:
+        names.pop()
+    if len(names) == width - 1 and not any(columns[-1]):  # the rows end with a separator
+        names.append("")
+    elif has_row_names(top):
+        names.insert(0, "")
+    if len(names) != width:
+        raise ValueError(
+            f"{place}: the header has {counted(len(names), 'field')} and the rows have {width}; "
+            "check --sep, --decimal and --skip"
+        )
+    return Layout(sep, width, min(below), names, titles)
 
 
-def choose_separator(lines: list[str], dialect: Dialect) -> str:
-    """Choose the separator that finds the most numbers in the lines."""
-    if dialect.sep is not None:
-        return dialect.sep
+def _choose_separator(lines: list[str], decimal: str) -> str:
+    """Choose the separator that leaves nothing but numbers, or else finds the most."""
 
-    def numbers_found(sep: str) -> float:
-        rows = [split_line(line, sep) for line in lines]
+    def merit(sep: str) -> tuple[bool, float]:
+        try:
+            rows = [row for _, row in split_rows(lines, sep)]
+        except csv.Error:  # a wide row, taken for one enormous cell
+            return False, -1
         if _usual_width(rows) == 1:
-            return -1
-        return sum(_NUMBER.fullmatch(cell) is not None for row in rows for cell in row)
+            return False, -1
+        clean = sum(all(map(_is_value, row)) for row in rows)
+        found = sum(_is_number(cell) for row in rows for cell in row)
+        return 2 * clean > len(rows), found * _SEPARATORS[sep]
 
-    found = {sep: numbers_found(sep) for sep in _SEPARATORS if sep != dialect.decimal}
-    if max(found.values()) < 0:  # one column
-        return "," if dialect.decimal != "," else ";"
-    # Words in a text column may be numbers too, so spaces must win by a wide margin.
-    found[WHITESPACE] *= 0.4 if max(n for sep, n in found.items() if sep != WHITESPACE) > 0 else 1
-    return max(found, key=lambda sep: found[sep] * (0.7 if sep == "," else 1))
+    text = "".join(lines)
+    # Commas can both separate cells and mark decimals only if numbers are quoted.
+    quoted = re.search(r'"[-+]?\d+,\d', text)
+    merits = {s: merit(s) for s in _SEPARATORS if s in text and (s != decimal or quoted)}
+    best = max(merits, key=merits.__getitem__, default=None)
+    if best is None or merits[best][1] < 0:  # one column
+        return ";" if decimal == "," else ","
+    return best
 
 
-def _usual_width(rows: list[list[str]]) -> int:
+def _usual_width(rows: list[Row]) -> int:
     """Give the width of most rows with a number in them; of the earliest, if there is a tie."""
-    numeric = [row for row in rows if any(_NUMBER.fullmatch(cell) for cell in row)]
+    numeric = [row for row in rows if any(map(_is_number, row))]
     rows = numeric if 2 * len(numeric) >= len(rows) else rows
     return Counter(map(len, rows)).most_common(1)[0][0]
 
 
-def find_layout(source: str, head: dict[int, str], sep: str, dialect: Dialect) -> Layout:
-    """Read the layout from the first lines, by number, that are neither blank nor comments."""
-    rows = {n: row for n, line in head.items() if any(row := split_line(line, sep))}
-    if not rows:
-        raise ValueError(f"{source} has no rows")
-    width = _usual_width(list(rows.values()))
-    body = [row for row in rows.values() if len(row) == width]
-    numeric = [k for k in range(width) if _is_numeric([row[k] for row in body[1:] or body])]
-
-    def is_data(row: list[str]) -> bool:
-        cells = [row[k] for k in numeric if k < len(row)]
-        filled = any(cells) and (len(row) == width or any(map(_NUMBER.fullmatch, cells)))
-        return filled and all(_NUMBER.fullmatch(c) or c.lower() in MISSING for c in cells)
-
-    def spans(row: list[str]) -> bool:
-        """Say whether a row has a cell above most columns of numbers, as a title does not."""
-        filled = sum(bool(row[k]) for k in numeric or range(width) if k < len(row))
-        return filled >= max(len(numeric) - 1, 1) and sum(map(bool, row)) >= min(
-            2, width - (not row[0])
-        )
-
-    first = next((n for n, row in rows.items() if is_data(row)), max(rows) + 1)
-    above = [n for n in rows if n < first and spans(rows[n])]
-    # Prose can have as many commas as a narrow table, so prefer a row that fits and is not prose.
-    fitting = [n for n in above if len(rows[n]) == width] or [
-        n for n in above if abs(len(rows[n]) - width) == 1
-    ]
-    while len(fitting) > 1 and _is_title(rows[fitting[0]], fitting[0] + 1 not in rows, width):
-        fitting.pop(0)
-    top = fitting[0] if fitting else first
-    if top not in rows:
-        raise ValueError(f"{source} has no rows of numbers; check --sep and --skip")
-    below = [row for n, row in rows.items() if n > top and len(row) == width]
-    has_header = dialect.header
-    if has_header is None:
-        has_header = _is_header(source, top, rows[top], below, numeric, top < first)
-    titles = sum(n < top for n in rows)
-    if titles and not has_header and dialect.header is None:
-        _check_not_one_column(source, sep, [rows[top], *below])
-    if not has_header:
-        return Layout(sep, len(rows[top]), top, None, titles)
-    return Layout(sep, width, top + 1, rows[top], titles)
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
 
 
-def _is_numeric(cells: list[str]) -> bool:
+def _is_value(cell: str) -> bool:
+    return _is_number(cell) or cell.lower() in MISSING
+
+
+def _is_numeric(cells: Iterable[str]) -> bool:
     present = [cell for cell in cells if cell.lower() not in MISSING]
-    return 2 * sum(_NUMBER.fullmatch(cell) is not None for cell in present) >= max(len(present), 1)
+    return 2 * sum(map(_is_number, present)) >= max(len(present), 1)
 
 
-def _is_title(row: list[str], before_blank: bool, width: int) -> bool:
-    return before_blank or not all(row[1:]) or (width <= 2 and any(" " in cell for cell in row))
+def _is_data(row: Row, numeric: list[int], width: int) -> bool:
+    cells = [row[k] for k in numeric if k < len(row)]
+    filled = any(cells) if len(row) == width else any(map(_is_number, cells))
+    return filled and all(map(_is_value, cells))
 
 
-def _is_header(
-    source: str,
-    number: int,
-    row: list[str],
-    below: list[list[str]],
-    numeric: list[int],
-    wordy: bool,
-) -> bool:
+def _is_indexed(row: Row) -> bool:
+    """Say whether a row could be the header over a saved index, which has no name."""
+    return not row[0] and all(row[1:])
+
+
+def _choose_header(wordy: dict[int, Row], width: int, rows: dict[int, Row]) -> int | None:
+    """Of the rows above the data, choose the first that fits the table and is not a title."""
+    fitting = [n for n, row in wordy.items() if len(row) == width]
+    fitting = fitting or [n for n, row in wordy.items() if abs(len(row) - width) == 1]
+    for n, following in pairwise(fitting):
+        row = wordy[n]
+        # Prose can have as many commas as a narrow table.
+        prose = width <= 2 and any(" " in cell for cell in row)
+        title = prose or n + 1 not in rows or not all(row[1:])
+        if not title or any(map(_is_number, wordy[following])):  # data, with a stray word
+            return n
+    return fitting[-1] if fitting else None
+
+
+def _is_header(place: str, row: Row, below: list[Row], numeric: list[int], wordy: bool) -> bool:
     """Say whether the table's first row names the columns, or ask if that is unclear."""
-    columns = [k for k in numeric if k < len(row) and _NUMBER.fullmatch(row[k])]
+    columns = [k for k in numeric if k < len(row) and _is_number(row[k])]
     cells = [row[k] for k in columns]
     if not cells:
         return wordy
     if row == ["", *map(str, range(len(row) - 1))]:  # pandas, with its index and no names
         return True
     unclear = wordy
+    # Whole numbers can be names: pandas counts from 0, and people use years.
     if all(map(_INTEGER.fullmatch, cells)) and len(set(cells)) == len(cells):
-        decimals = [not all(_INTEGER.fullmatch(r[k]) for r in below if r[k]) for k in columns]
+        decimals = [
+            any(_is_number(r[k]) and not _INTEGER.fullmatch(r[k]) for r in below) for k in columns
+        ]
         start = int(cells[0]) if len(cells) > 1 else 0
         counts_up = list(map(int, cells)) == list(range(start, start + len(cells)))
         labelled = len(cells) > 1 and any(row[k] for k in range(len(row)) if k not in numeric)
-        unclear |= (counts_up and any(decimals)) or (labelled and all(decimals))
+        unclear |= (counts_up and (any(decimals) or len(cells) > 2)) or (labelled and all(decimals))
     if unclear:
         raise ValueError(
-            f"{source}, row {number + 1}: {shlex.quote(','.join(row)[:80])} could be column "
-            "names or data; pass --header or --no-header"
+            f"{place}: {','.join(row)[:80]!r} could be column names or data; "
+            "pass --header or --no-header, or --skip for a title"
         )
     return False
 
 
-def _check_not_one_column(source: str, sep: str, rows: list[list[str]]) -> None:
-    if sep == "," and all(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", ",".join(r)) for r in rows):
+def _check_not_one_column(place: str, rows: list[Row], titles: int) -> None:
+    """Ask about pairs of whole numbers under one name, or with a second such as 05."""
+    lines = [",".join(row) for row in rows]
+    pairs = all(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", line) for line in lines)
+    if pairs and (titles or any(re.search(r",0\d", line) for line in lines)):
         raise ValueError(
-            f"{source} could be one column with decimal commas, or two columns under a title; "
-            "pass --decimal , or --no-header"
+            f"{place}: {lines[0]!r} could be one number or two; pass --decimal , or --sep ,"
         )
+
+
+def _names_in_comment(comment: str, sep: str, width: int) -> Row:
+    """Take names from a comment, as ``numpy.savetxt`` writes them, with any separator."""
+    for mark in (sep, ",", WHITESPACE):
+        for _, names in split_rows([comment.lstrip("# ")], mark):
+            plain = all(not _is_number(name) and not re.search(r"[:=]|,$", name) for name in names)
+            if len(names) == width and plain:
+                return names
+    return []

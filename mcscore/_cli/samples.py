@@ -1,5 +1,6 @@
 """Chooses the columns and rows of a table that are samples, and says what it left out."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -72,9 +73,12 @@ def choose_roles(table: Table, selection: Selection) -> Roles:
             for k in range(len(table.names))
             if k not in weight + report
         }
-        data = [table.find(table.names[k]) for k, kind in kinds.items() if kind == "numeric"]
+        data = [k for k, kind in kinds.items() if kind == "numeric"]
+        for name, count in Counter(table.names[k] for k in data).items():
+            if count > 1:
+                raise ValueError(f"{table.source} has {count} columns named {name!r}; rename one")
         for kind in ("text", "empty", "index or sampler"):
-            if names := [table.names[k] or "(unnamed)" for k in kinds if kinds[k] == kind]:
+            if names := [table.names[k] for k in kinds if kinds[k] == kind]:
                 table.notes.append(
                     f"left out {counted(len(names), kind + ' column')}: {listing(names)}"
                 )
@@ -91,7 +95,8 @@ def all_rows(table: Table, columns: list[int], selection: Selection | None = Non
 
     If ``selection`` has weights in either form, they are the last column, and come out as logs.
     """
-    values = np.column_stack([table.numbers(k) for k in columns])
+    # Stored by column, which makes the checks and means here several times quicker.
+    values = np.array([table.numbers(k) for k in columns]).T
     too_large = np.abs(values) > LARGEST_VALUE
     if selection and selection.log_weights is not None:
         too_large[:, -1] &= values[:, -1] > 0
@@ -126,7 +131,7 @@ def note_dropped(table: Table, count: int, kept: int, columns: list[int]) -> Non
     names = listing([table.names[k] for k in columns])
     if not kept:
         raise ValueError(
-            f"every row of {table.source} has a missing value, in {names}; choose --columns"
+            f"every row of {table.source} has a missing value, in {names}; use other columns"
         )
     if kept < count:
         table.notes.append(
@@ -146,9 +151,18 @@ def check_weights(table: Table, column: int, weights: Array, rows: Array) -> Non
 def local_samples(table: Table, selection: Selection) -> Samples:
     """Take the samples from a table in memory."""
     roles = choose_roles(table, selection)
-    values = complete_rows(table, roles.all(), selection)[0]
+    values, rows = complete_rows(table, roles.all(), selection)
+    if _ends_with_sums(values[:, : len(roles.data)]):
+        table.notes.append(
+            f"{table.place(rows[-1])} is the sum of the rows above; delete it if it is not a sample"
+        )
     log_weights = values[:, -1] if roles.weight else None
     return make_samples(table, roles, values, log_weights, selection.standardize)
+
+
+def _ends_with_sums(x: Array) -> bool:
+    """Spot a row of totals that has no label. In a few rows, that could be chance."""
+    return len(x) > 5 and x[-1].any() and np.allclose(x[-1], x[:-1].sum(axis=0), 1e-4, 0)
 
 
 def make_samples(

@@ -89,9 +89,10 @@ class Table:
 
     def kind(self, k: int) -> str:
         """Say whether a column is ``"numeric"``, perhaps with faults, ``"text"`` or ``"empty"``."""
-        cells = self.columns[k].dropna()
+        cells = self.columns[k]
         if cells.dtype.kind in "iuf":
-            return "numeric" if len(cells) else "empty"
+            return "empty" if cells.isna().all() else "numeric"
+        cells = cells.dropna()
         text = as_text(cells.iloc[:: max(1, len(cells) // 1000)]).dropna()
         if not len(text):
             return "empty"
@@ -111,17 +112,22 @@ class Table:
             word = text.iloc[stray.argmax()]
             place = self.place(stray.argmax())
             message = f"{place}: column {self.names[k]!r} has {word!r}, which is not a number"
-            if self.decimal == "." and _WITH_COMMA.fullmatch(word):
-                message += "; pass --decimal , for a decimal comma, or remove thousands separators"
-            raise ValueError(message)
+            raise ValueError(f"{message}; {self._advice(word, stray.argmax())}")
         return numbers.to_numpy(np.float64, na_value=np.nan)
+
+    def _advice(self, word: str, position: int) -> str:
+        if self.decimal == "." and _WITH_COMMA.fullmatch(word):
+            return "pass --decimal , for a decimal comma, or remove thousands separators"
+        if self.decimal == "," and re.fullmatch(r"[-+]?\d*\.\d[\d.,eE+-]*", word):
+            return "leave out --decimal , or remove thousands separators"
+        if position == 0:
+            return "correct it, delete a row of units, or pass over titles with --skip"
+        return "correct it, or empty the cell to drop the row"
 
     def _parse(self, text: pd.Series) -> pd.Series:
         text = text.str.replace("\N{MINUS SIGN}", "-")
-        if self.decimal != ".":
-            text = text.str.replace(".", "?", regex=False).str.replace(
-                self.decimal, ".", regex=False
-            )
+        if self.decimal == ",":  # swapped, so that a point is no longer part of a number
+            text = text.str.translate(str.maketrans(",.", ".,"))
         # `astype` rounds correctly, which `to_numeric` does not.
         return text.where(pd.to_numeric(text, errors="coerce").notna()).astype(np.float64)
 
@@ -137,32 +143,27 @@ def join_tables(tables: list[Table]) -> Table:
     first = tables[0]
     if len(tables) == 1:
         return first
-    data = [
-        [k for k in range(len(t.names)) if t.names[k] or k not in t.bookkeeping] for t in tables
-    ]
-    names = [first.names[k] for k in data[0]]
-    for table, kept in zip(tables, data, strict=True):
-        own = [table.names[k] for k in kept]
-        if sorted(map(name_key, own)) != sorted(map(name_key, names)):
+    # An index that only some of the files have saved is no reason to refuse them.
+    shared = set.intersection(*(set(map(name_key, table.names)) for table in tables))
+    notes, kept = [], []
+    for table in tables:
+        spare = [k for k in table.bookkeeping if name_key(table.names[k]) not in shared]
+        kept.append([name for k, name in enumerate(table.names) if k not in spare])
+        notes += table.notes + [f"{table.source}: left out {table.names[k]}" for k in spare]
+        if sorted(map(name_key, kept[-1])) != sorted(map(name_key, kept[0])):
             raise ValueError(
-                f"the files must have the same columns, but {first.source} has {listing(names)} "
-                f"and {table.source} has {listing(own)}"
+                f"the files must have the same columns, but {first.source} has {listing(kept[0])} "
+                f"and {table.source} has {listing(kept[-1])}"
             )
-    columns = []
+    names, columns = kept[0], []
     for name in names:
         parts = [table.columns[table.find(name)] for table in tables]
         if first.decimal != "." and any(part.dtype.kind not in "iuf" for part in parts):
             parts = [_written_with(part, first.decimal) for part in parts]
         columns.append(pd.concat(parts, ignore_index=True))
-    return Table(
-        first.source,
-        names,
-        columns,
-        [origin for table in tables for origin in table.origins],
-        first.decimal,
-        [note for table in tables for note in table.notes],
-        {at for at, k in enumerate(data[0]) if k in first.bookkeeping},
-    )
+    origins = [origin for table in tables for origin in table.origins]
+    bookkeeping = {k for k, name in enumerate(names) if first.find(name) in first.bookkeeping}
+    return Table(first.source, names, columns, origins, first.decimal, notes, bookkeeping)
 
 
 def _written_with(cells: pd.Series, decimal: str) -> pd.Series:

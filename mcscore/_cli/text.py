@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,15 @@ import pandas as pd
 from numpy.lib import NumpyVersion
 
 from .._types import Array
-from .layout import WHITESPACE, Layout, choose_separator, find_layout, split_line, split_rows
+from .layout import WHITESPACE, Layout, Row, find_layout, split_rows
 from .table import MISSING, Dialect, Table, counted
 
 # Lines that decide the layout. Every line is then checked against it.
 _HEAD = 200
-# A spreadsheet's #N/A or #DIV/0! is a value.
-_CELL_ERROR = re.compile(r"#(N/?A\b|[A-Z/0]+[!?])")
+# A spreadsheet's #N/A or #DIV/0! is a cell, and so is the start of "#12,1.5".
+_COMMENT = re.compile(r"\n *(#(?!N/?A\b|[A-Z/0]+[!?]|\S*[,;|\t]).*)")
 _END_OF_WARMUP = "# Adaptation terminated"
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 # From pandas 3.1, floats are read exactly without asking.
 _EXACT_FLOATS = (
     {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0.dev0" else {}
@@ -28,37 +30,35 @@ _EXACT_FLOATS = (
 
 def read_text(path: Path, dialect: Dialect) -> Table:
     """Read delimited text, gzipped or not."""
-    source, text = str(path), _decode(path, dialect.encoding)
-    lines = text.split("\n")
-    lines[: dialect.skip] = [""] * min(dialect.skip, len(lines))
-    hashed = [n for n, line in enumerate(lines) if line.lstrip()[:1] == "#"] if "#" in text else []
-    comments = {n: lines[n].strip() for n in hashed if not _CELL_ERROR.match(lines[n].lstrip())}
-    head = _head(lines, comments) or _head(lines, {})
-    if not head:
-        raise ValueError(f"{source} has no rows")
-    sep = choose_separator(list(head.values()), dialect)
-    # "#12,1.5,2" is a row whose first cell starts with a hash.
-    width = len(split_line(head[max(head)], sep))
-    for n, line in list(comments.items()):
-        if line[1:2].strip(" #") and len(split_line(line, sep)) == width > 1 and n > min(head):
-            del comments[n]
-    layout = find_layout(source, _head(lines, comments), sep, dialect)
-    if layout.header is None and dialect.header is None:
-        layout = _header_in_comment(layout, comments)
+    source = str(path)
+    text, comments = _blank_comments(_decode(path, dialect.encoding), dialect.skip)
+    filled = ((n, line) for n, line in _lines(text) if n > dialect.skip and line.strip())
+    layout = find_layout(source, dict(itertools.islice(filled, _HEAD)), comments, dialect)
+    body = text.split("\n", layout.first - 1)[-1].rstrip("\n")
+    frame, rows, spanning = _parse(source, body, layout, dialect.decimal)
+    blank = _blank_rows(source, body, layout, frame, rows)
 
-    notes = [f"skipped {counted(layout.titles, 'title row')}"] * bool(layout.titles)
-    frame, rows, blank = _parse(source, lines, comments, layout, dialect.decimal)
-    names = _names(source, layout, frame)
-    if "lp__" in names:
-        warmup = rows <= next((n for n, line in comments.items() if line == _END_OF_WARMUP), 0)
-        notes += [f"dropped {counted(warmup.sum(), 'warm-up draw')}"] * bool(warmup.any())
-        frame, rows = frame[~warmup], rows[~warmup]
-    elif comments:
-        notes.append(f"skipped {counted(len(comments), 'comment line')}")
-    notes += [f"skipped {counted(blank, 'blank row')}"] * bool(blank)
-    columns = [frame[k].reset_index(drop=True) for k in range(layout.width)]
-    notes = [f"{source}: {note}" for note in notes]
-    return Table(source, names, columns, [(source, rows)], dialect.decimal, notes)
+    # CmdStan marks where its warm-up ends, and spreadsheets label a last row of totals.
+    last_warmup = next((n for n, line in comments.items() if line == _END_OF_WARMUP), 0)
+    warmup = ~blank & (rows < last_warmup)
+    last = np.flatnonzero(~blank)[-1]
+    totals = (rows == rows[last]) & _is_total(frame, last)
+    above = itertools.islice(_lines(text), dialect.skip, layout.first - 1)
+    blank_above = [n for n, line in above if not line.strip(layout.sep + '" \t\n')]
+    skipped = {
+        "title row": layout.titles,
+        "comment line": len(comments) - layout.commented,
+        "blank row": len({*blank_above, *rows[blank].tolist()} - comments.keys()),
+        "warm-up draw": warmup.sum(),
+        "totals row": totals.sum(),
+    }
+    notes = [f"{source}: skipped {counted(n, what)}" for what, n in skipped.items() if n]
+    if spanning:  # as two stray quotation marks would also cause
+        notes.append(f"{source}: quoted cells span lines, first in row {spanning}")
+    if not (kept := ~(blank | warmup | totals)).all():
+        frame, rows = frame[kept].reset_index(drop=True), rows[kept]
+    columns = [frame[k] for k in frame]
+    return Table(source, layout.names, columns, [(source, rows)], dialect.decimal, notes)
 
 
 def _decode(path: Path, encoding: str) -> str:
@@ -71,46 +71,48 @@ def _decode(path: Path, encoding: str) -> str:
         raise ValueError(f"{path} is not in the encoding {encoding} ({error}); {advice}") from None
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known text encoding") from None
-    if "\0" in text:
-        raise ValueError(f"{path} has NUL characters; {advice}")
+    if (at := text.find("\0")) >= 0:  # pandas would end the cell there
+        row = text.count("\n", 0, at) + 1
+        raise ValueError(f"{path}, row {row}: there is a NUL character; {advice}")
     return text
 
 
-def _head(lines: list[str], comments: dict[int, str]) -> dict[int, str]:
-    filled = ((n, line) for n, line in enumerate(lines) if line.strip() and n not in comments)
-    return dict(itertools.islice(filled, _HEAD))
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Number the lines, without splitting more of the text than is asked for."""
+    return enumerate((line[0] for line in re.finditer(r".*\n|.+", text)), 1)
 
 
-def _header_in_comment(layout: Layout, comments: dict[int, str]) -> Layout:
-    """Take names from a comment just above the data, as ``numpy.savetxt`` writes them."""
-    cells = split_line(comments.get(layout.first - 1, "").lstrip("# "), layout.sep)
-    if len(cells) != layout.width or not all(
-        re.search(r"[^\d.eE+-]|^[eE]", c) for c in cells[1:] or cells
-    ):
-        return layout
-    del comments[layout.first - 1]
-    return layout._replace(header=cells)
+def _blank_comments(text: str, skip: int) -> tuple[str, dict[int, str]]:
+    """Empty the comment lines, so that the others keep their numbers. Give them by number."""
+    if "#" not in text:
+        return text, {}
+    parts, comments = _COMMENT.split("\n" + text), {}
+    number = quotes = 0
+    for at in range(1, len(parts), 2):
+        number += parts[at - 1].count("\n") + 1
+        quotes += parts[at - 1].count('"')
+        if quotes % 2:  # inside a quoted cell
+            quotes += parts[at].count('"')
+            parts[at] = "\n" + parts[at]
+        else:
+            comments[number], parts[at] = parts[at].strip(), "\n"
+    return "".join(parts)[1:], {n: line for n, line in comments.items() if n > skip}
 
 
-def _parse(
-    source: str, lines: list[str], comments: dict[int, str], layout: Layout, decimal: str
-) -> tuple[pd.DataFrame, Array, int]:
-    """Give the rows that are not blank, their numbers, and the count of blank ones among them."""
-    for n in comments:
-        lines[n] = ""
-    first = next((n for n in range(layout.first, len(lines)) if lines[n].strip()), None)
-    if first is None:
-        raise ValueError(f"{source} has no rows under its header")
-    body = lines[first:]
-    while not body[-1].strip():
-        body.pop()
-    if len(opening := next(split_rows((line + "\n" for line in body), layout.sep))) > layout.width:
-        raise _ragged(
-            source, first, opening, layout
-        )  # pandas would take the extra cells for an index
+def _rows(body: str, layout: Layout) -> Iterator[tuple[int, Row]]:
+    """Split the body slowly, and give each row the number of its first line."""
+    for at, row in split_rows((line for _, line in _lines(body)), layout.sep):
+        yield layout.first + at, row
+
+
+def _parse(source: str, body: str, layout: Layout, decimal: str) -> tuple[pd.DataFrame, Array, int]:
+    """Give the rows, their numbers, and that of the first to span lines, or 0."""
+    # pandas would take extra cells in the first row for an index.
+    if len(next(_rows(body, layout))[1]) > layout.width:
+        raise _first_fault(source, body, layout)
     try:
         frame = pd.read_csv(
-            io.BytesIO("\n".join(body).encode()),
+            io.BytesIO(body.encode()),
             sep=r"\s+" if layout.sep == WHITESPACE else layout.sep,
             names=range(layout.width),
             decimal=decimal,
@@ -118,71 +120,62 @@ def _parse(
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=[*MISSING, "NA", "NaN", "N/A", "#N/A"],
-            low_memory=False,
+            low_memory=False,  # or a column's type is guessed a block at a time
             **_EXACT_FLOATS,
         )
     except pd.errors.ParserError:
-        raise _first_fault(source, body, first, layout) from None
+        raise _first_fault(source, body, layout) from None
+    rows = layout.first + np.arange(len(frame))
+    if '"' not in body or len(frame) == body.count("\n") + 1:
+        return frame, rows, 0
+    starts = np.array([n for n, _ in _rows(body, layout)][: len(frame)])
+    return frame, starts, layout.first + int((starts == rows).sum()) - 1
 
-    # pandas pads a short row with missing values, so look again wherever the last is missing.
-    last = frame[layout.width - 1]
-    doubtful = np.flatnonzero(
-        last.isna()
-        if last.dtype.kind in "iufb"
-        else last.isna() | (last.astype(str).str.strip() == "")
-    )
-    if len(frame) == len(body):
-        cells = split_rows((body[i] for i in doubtful), layout.sep)
-    else:  # quoted cells span lines
-        every = list(split_rows((line + "\n" for line in body), layout.sep))
-        cells = (every[i] for i in doubtful)
-    kept = np.ones(len(frame), bool)
-    # Some rows may end with a separator that others lack.
+
+def _blank_rows(source: str, body: str, layout: Layout, frame: pd.DataFrame, rows: Array) -> Array:
+    """Mark the blank rows, and refuse a short one. pandas pads both with missing values."""
+    blank = np.zeros(len(frame), bool)
+    doubtful = np.flatnonzero(frame[layout.width - 1].isna())
+    if not len(doubtful):
+        return blank
+    # If the last column is empty, it is only a separator, which some rows may lack.
     least = layout.width - (len(doubtful) == len(frame))
-    for i, row in zip(doubtful.tolist(), cells, strict=True):
-        kept[i] = any(row)
-        if kept[i] and len(row) < least:
-            raise _ragged(source, first + i, row, layout)
-    blank = int((~kept).sum()) - sum(first <= n < first + len(body) for n in comments)
-    return frame[kept], first + 1 + np.flatnonzero(kept), max(blank, 0)
+    lines = body.split("\n")
+    bounds = [*(rows - layout.first).tolist(), len(lines)]
+    texts = (" ".join(lines[bounds[i] : bounds[i + 1]]) for i in doubtful)
+    for i, (_, row) in zip(doubtful, split_rows(texts, layout.sep), strict=True):
+        if not any(row):
+            blank[i] = True
+        elif len(row) < least:
+            raise _ragged(source, rows[i], row, layout)
+    return blank
 
 
-def _first_fault(source: str, body: list[str], first: int, layout: Layout) -> ValueError:
-    at = -1
+def _is_total(frame: pd.DataFrame, at: int) -> bool:
+    """Say whether a row starts with a word such as Total, which no other row has there."""
+    for k in frame:
+        if pd.notna(label := frame[k].iloc[at]):
+            return bool(_TOTAL.fullmatch(str(label).strip())) and (frame[k] == label).sum() == 1
+    return False
+
+
+def _first_fault(source: str, body: str, layout: Layout) -> ValueError:
+    number = layout.first
     try:
-        for at, row in enumerate(split_rows((line + "\n" for line in body), layout.sep)):
+        for number, row in _rows(body, layout):
             if len(row) > layout.width:
-                return _ragged(source, first + at, row, layout)
-    except csv.Error:  # a cell of enormous length
-        at += 1
-    return ValueError(f"{source}, row {first + at + 1}: a quotation mark is never closed")
+                return _ragged(source, number, row, layout)
+    except csv.Error:  # the next row has a cell of enormous length
+        number += 1
+    return ValueError(f"{source}, row {number}: a quotation mark is never closed")
 
 
-def _ragged(source: str, line: int, row: list[str], layout: Layout) -> ValueError:
-    message = (
-        f"{source}, row {line + 1}: {counted(len(row), 'field')} where the table has {layout.width}"
+def _ragged(source: str, number: int, row: Row, layout: Layout) -> ValueError:
+    if len(row) < layout.width:
+        advice = "complete the row, or start it with '# ' if it is not data"
+    else:
+        advice = "correct the row, or check --sep, --decimal and --skip"
+    return ValueError(
+        f"{source}, row {number}: {counted(len(row), 'field')} where the table has "
+        f"{layout.width}; {advice}"
     )
-    if layout.sep == "," and len(row) > layout.width:
-        message += "; if the file has decimal commas, pass --decimal ,"
-    return ValueError(message)
-
-
-def _names(source: str, layout: Layout, frame: pd.DataFrame) -> list[str]:
-    """Give a name for each column: "" where the header has none, and none without a header."""
-    if layout.header is None:
-        return []
-    names = list(layout.header)
-    while len(names) > layout.width and not names[-1]:
-        names.pop()
-    if len(names) == layout.width - 1:
-        labels = frame[0]
-        if frame[layout.width - 1].isna().all():  # the rows end with a separator
-            names.append("")
-        elif labels.is_unique and (labels.dtype.kind not in "if" or labels.diff().min() >= 1):
-            names.insert(0, "")  # row names, as R writes them
-    if len(names) != layout.width:
-        raise ValueError(
-            f"{source}, row {layout.first}: the header has {counted(len(names), 'field')} and the "
-            f"rows have {layout.width}; check --sep, --decimal and --skip"
-        )
-    return names
