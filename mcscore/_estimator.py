@@ -11,9 +11,9 @@ from ._checks import as_log_weights, as_real, check_some_weight, whole_number
 from ._control import GradientControl, information_sum
 from ._importance import SampleModel
 from ._settings import check_sample_shape, sample_table, settle
+from ._smc.tempering import temper
 from ._sums.exponents import value_at
 from ._sums.local import LocalSums
-from ._tempering import temper
 from ._types import Array, Seed
 
 
@@ -125,7 +125,9 @@ class ScoreEstimator(SampleModel):
     @property
     def log_weights(self) -> Array:
         """The normalised log weights, with the tilt included; shape (N,)."""
-        logs = self._log_weights + value_at(self._own_tilt(), self._table[:, : self._d])
+        logs = self._log_weights + value_at(
+            self._own_total(exact=True)[0], self._table[:, : self._d]
+        )
         logs -= logs.max()
         return logs - np.log(np.exp(logs).sum())
 

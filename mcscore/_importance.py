@@ -2,20 +2,24 @@
 
 import copy
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ._batches import Fields
 from ._checks import first_offender
 from ._control import GradientControl
 from ._kernels.records import Averages, Exponents
-from ._model import Fields, Queries, ScoreModel, TiltMoments
+from ._model import Queries, ScoreModel, TiltMoments
 from ._reliability import pareto_k, tail_length
 from ._sums.exponents import add, noise_exponents, select, slope_at, tilt_exponents, value_at
 from ._sums.interface import Sums
 from ._types import Array
+
+# The size of a log total from which its rounding is worth a second pass.
+_FAR = 1e4
 
 
 class SampleModel(ScoreModel):
@@ -45,10 +49,26 @@ class SampleModel(ScoreModel):
             self._memo["tilt"] = self._tilts(np.zeros((1, self._d)), np.zeros(1))
         return self._memo["tilt"]
 
-    def _own_log_total(self) -> Array:
-        if "log_total" not in self._memo:
-            self._memo["log_total"] = self._sums.average(self._own_tilt(), ess=False).log_total
-        return self._memo["log_total"]
+    def _weigh(
+        self, v: Array, s: Array, average: Callable[[Exponents], Averages]
+    ) -> tuple[Exponents, Averages]:
+        """Give the tilts, anchored near their weight, and their averages."""
+        tilts = self._tilts(v, s)
+        found = average(tilts)
+        # An outlier can put the box's peak so far from the weight that logarithms lose digits.
+        if (far := np.abs(found.log_total) > _FAR).any():
+            tilts.anchor[far] = found.mean[far, : self._d]
+            tilts.slope[:] = self._v + v - tilts.curvature[:, None] * tilts.anchor
+            found = average(tilts)
+        return tilts, found
+
+    def _own_total(self, exact: bool) -> tuple[Exponents, Array]:
+        """Give this model's tilt and its log total, in float64 if ``exact``."""
+        if (key := f"total {exact}") not in self._memo:
+            average = self._sums.moments if exact else partial(self._sums.average, ess=False)
+            tilt, found = self._weigh(np.zeros((1, self._d)), np.zeros(1), average)
+            self._memo[key] = tilt, found.log_total
+        return self._memo[key]
 
     def _estimate(self, queries: Queries, fields: Collection[str]) -> Fields:
         if not queries.sigma.all():
@@ -59,8 +79,9 @@ class SampleModel(ScoreModel):
         found = self._sums.average(both, ess="ess" in fields)
         out = self._denoised_and_score(queries, found, [both], "score" in fields)
         if "log_density" in fields:
+            tilt, log_total = self._own_total(exact=False)
             level = _log_normal(queries, both.anchor) + value_at(tilt, both.anchor)
-            out["log_density"] = found.log_total - self._own_log_total() + level
+            out["log_density"] = found.log_total - log_total + level
         if "covariance" in fields:
             out["covariance"] = self._scatter(both, found.mean, self._d, power=1)
         if "stderr" in fields and self._control:
@@ -95,8 +116,7 @@ class SampleModel(ScoreModel):
         return out
 
     def _prepare_sweep(self, v: Array, s: Array) -> tuple[Array, Any]:
-        tilts = self._tilts(v, s)
-        alone = self._sums.average(tilts, ess=True)
+        tilts, alone = self._weigh(v, s, partial(self._sums.average, ess=True))
         return alone.ess, partial(self._sweep, tilts, alone.log_total)
 
     def _sweep(self, tilts: Exponents, log_totals: Array, queries: Queries) -> Fields:
@@ -120,10 +140,8 @@ class SampleModel(ScoreModel):
         return scatter
 
     def _tilt_moments(self, v: Array, s: Array, covariance: bool = False) -> TiltMoments:
-        d, own, tilts = self._d, self._own_tilt(), self._tilts(v, s)
-        if "exact_log_total" not in self._memo:
-            self._memo["exact_log_total"] = self._sums.moments(own).log_total
-        found = self._sums.moments(tilts)
+        d, (own, own_total) = self._d, self._own_total(exact=True)
+        tilts, found = self._weigh(v, s, self._sums.moments)
         if covariance:
             spread = self._scatter(tilts, found.mean, d, power=1)
             variances = np.einsum("tkk->tk", spread)
@@ -136,14 +154,16 @@ class SampleModel(ScoreModel):
         # δ(x) = v·x − s|x|²/2 is measured from the anchor, so that the divergence does not cancel.
         anchor = tilts.anchor
         delta = Exponents(anchor, v - s[:, None] * anchor, s)
-        log_ratio = found.log_total - self._memo["exact_log_total"] + value_at(own, anchor)
+        log_ratio = found.log_total - own_total + value_at(own, anchor)
         expected = value_at(delta, mean[:, :d]) - 0.5 * s * variances[:, :d].sum(axis=1)
         log_normalizer = log_ratio - value_at(delta, np.zeros(d))
         kl = np.maximum(expected - log_ratio, 0)
         return TiltMoments(log_normalizer, kl, found.ess, mean, spread)
 
     def _tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
-        tilts, count = self._tilts(v, s), tail_length(self._sums.count) + 1
+        curvature, mean = self._s + s, np.ascontiguousarray(moments.mean[:, : self._d])
+        tilts = Exponents(mean, self._v + v - curvature[:, None] * mean, curvature)
+        count = tail_length(self._sums.count) + 1
         shapes = []
         batch = max(1, 16 * self._batch_numbers // count)
         for start in range(0, len(s), batch):

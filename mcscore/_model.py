@@ -10,18 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _shapes
+from ._batches import Fields, Results, query_batches, summary_batches, sweep_batches
 from ._checks import as_real, check_finite, check_result_size, whole_number
 from ._newton import solve_for_mean
 from ._progress import progress_bar
 from ._reliability import ENOUGH_ESS, LARGEST_K, warn_of_tilts
 from ._results import Estimate, TiltSummary
 from ._sampler import sample_model
+from ._schedule import Plan
 from ._types import Array, Seed, Tensor
 
 Model = TypeVar("Model", bound="ScoreModel")
-Fields = dict[str, Array]
 
 ESTIMATE_FIELDS = ("denoised", "score", "log_density", "ess")
+# Exact draws that show a sampler the finest scale of the model.
+_SCOUTS = 500
 
 
 class Queries(NamedTuple):
@@ -226,26 +229,24 @@ class ScoreModel(ABC):
         v, s = _shapes.tilts(v, s, self._event_shape)
         size = math.prod(batch)
         shape = len(s), len(sigma), size
-        out = self._allocate(shape, ESTIMATE_FIELDS, flat=(len(s), len(sigma) * size))
+        out = Results(ESTIMATE_FIELDS, shape, self._event_shape, self._dtype)
         points = check_finite("points", points).reshape(size, self._d)
         self._check_levels(sigma, ESTIMATE_FIELDS)
 
-        # Many tilts share each point's exponentials, and many points each tilt's.
-        width = self._width(ESTIMATE_FIELDS)
-        tilt_batch = min(max(4096 // width, 8), 128, max(len(s), 1))
-        point_batch = max(8 * self._batch_numbers // (tilt_batch * width), 192)
+        flat = len(s), len(sigma) * size
+        tilt_parts, parts = sweep_batches(*flat, self._width(ESTIMATE_FIELDS), self._batch_numbers)
         tilt_ess = np.empty(len(s))
         with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
-            for tilts in _shapes.even_slices(len(s), tilt_batch):
+            for tilts in tilt_parts:
                 tilt_ess[tilts], evaluate = self._prepare_sweep(v[tilts], s[tilts])
-                for part in _shapes.even_slices(len(sigma) * size, point_batch):
+                for part in parts:
                     level, point = np.divmod(np.arange(part.start, part.stop), size)
                     queries = Queries(points[point].astype(float), sigma[level], alpha[level])
-                    _fill(out, (tilts, part), evaluate(queries))
+                    out.fill(flat, (tilts, part), evaluate(queries))
                     advance(len(s[tilts]) * len(point))
         warn_of_tilts(tilt_ess < self._least_ess(tilt_ess), tilt_ess, stacklevel=2)
         sigma = np.broadcast_to(sigma[:, None].astype(self._dtype), shape)
-        return Estimate(sigma=sigma, **self._unflatten(out, shape))
+        return Estimate(sigma=sigma, **out.fields())
 
     def summary(
         self, *, v: ArrayLike = 0, s: ArrayLike = 0, of: ArrayLike | None = None
@@ -277,16 +278,19 @@ class ScoreModel(ABC):
         count, k = len(s), math.prod(described)
         check_result_size((count,), self._d + 3 * k)
         rows = {name: np.empty(count) for name in ("log_normalizer", "kl", "ess", "pareto_k")}
-        rows |= {name: np.empty((count, k)) for name in ("mean", "std", "stderr")}
-        for part in _shapes.even_slices(count, min(self._batch_numbers // (self._d + k), 256)):
-            moments = model._tilt_moments(v[part], s[part])
-            pareto_k, stderr = model._tilt_errors(v[part], s[part], moments)
-            found = moments._asdict() | {"pareto_k": pareto_k}
-            found |= {"mean": moments.mean[:, -k:], "stderr": stderr[:, -k:]}
-            _fill(rows, part, found | {"std": np.sqrt(moments.spread[:, -k:])})
+        columns = {name: np.empty((count, k)) for name in ("mean", "std", "stderr")}
+        for part in summary_batches(count, self._d + k, self._batch_numbers):
+            found = model._tilt_moments(v[part], s[part])
+            rows["pareto_k"][part], stderr = model._tilt_errors(v[part], s[part], found)
+            for name in ("log_normalizer", "kl", "ess"):
+                rows[name][part] = getattr(found, name)
+            for array, values in zip(
+                columns.values(), [found.mean, np.sqrt(found.spread), stderr], strict=True
+            ):
+                array[part] = values[:, -k:]
         reliable = (rows["pareto_k"] <= LARGEST_K) & (rows["ess"] >= self._least_ess(rows["ess"]))
         warn_of_tilts(~reliable, rows["ess"], stacklevel=2)
-        rows |= {name: rows[name].reshape(count, *described) for name in ("mean", "std", "stderr")}
+        rows |= {name: array.reshape(count, *described) for name, array in columns.items()}
         rows |= {"v": v.reshape(count, *self._event_shape), "s": s}
         return TiltSummary(reliable=reliable, **{n: a.astype(self._dtype) for n, a in rows.items()})
 
@@ -347,7 +351,7 @@ class ScoreModel(ABC):
             As for `reverse_diffusion`.
         sigma_min : float, optional
             Where to stop, in (0, 1), with α = √(1 − σ²). By default σ/α is a thousandth of the
-            smallest spread.
+            finest scale that any coordinate shows.
         noise : array_like or tensor, shape (n,) + event, optional
             The standard normal starting points. The same noise under two tilts pairs the samples.
 
@@ -363,18 +367,15 @@ class ScoreModel(ABC):
         """
         shape = self._drawn_shape(n)
         moments = self._tilt_moments(np.zeros((1, self._d)), np.zeros(1))
-        center, spread = (a.reshape(-1)[: self._d].reshape(shape[1:]) for a in moments[-2:])
+        center, spread = moments.mean.reshape(shape[1:]), moments.spread.reshape(shape[1:])
         points = sample_model(
             lambda u, sigma, alpha: self.denoise(u, sigma, alpha=alpha),
             shape,
-            center=center,
-            scale=np.sqrt(spread),
-            method=method,
-            steps=steps,
-            sigma_min=sigma_min,
-            noise=noise,
-            rng=rng,
-            progress=progress,
+            Plan(method, steps, sigma_min, center, np.sqrt(spread)),
+            self._draw(_SCOUTS, np.random.default_rng(0)),
+            noise,
+            rng,
+            progress,
         )
         warn_of_tilts(moments.ess < self._least_ess(moments.ess), moments.ess, stacklevel=2)
         return points.astype(self._dtype) if isinstance(points, np.ndarray) else points
@@ -411,7 +412,7 @@ class ScoreModel(ABC):
             shapes = {"u's batch": batch, "sigma": sigma.shape, "alpha": alpha.shape}
             batch = _shapes.broadcast_shapes(**shapes)
         size = math.prod(batch)
-        out = self._allocate(batch, fields, flat=(size,))
+        out = Results(fields, batch, event, self._dtype)
         check_finite("u", u)
         self._check_levels(sigma, fields)
         if u.shape != batch + event:
@@ -421,29 +422,12 @@ class ScoreModel(ABC):
             a if a.ndim == 0 else np.broadcast_to(a, batch).ravel() for a in (sigma, alpha)
         )
 
-        # Wide queries still come a few hundred at a time, which every thread needs to be busy.
-        width = self._width(fields)
-        longest = max(self._batch_numbers // width, min(384, 32 * self._batch_numbers // width))
-        for part in _shapes.even_slices(size, longest):
+        for part in query_batches(size, self._width(fields), self._batch_numbers):
             points = np.ascontiguousarray(u[part], np.float64)
             levels = (a[part] if a.ndim else np.full(len(points), a) for a in (sigma, alpha))
             queries = Queries(points, *levels)
-            _fill(out, part, self._estimate(queries, fields) | {"sigma": queries.sigma})
-        return self._unflatten(out, batch)
-
-    def _allocate(
-        self, batch: tuple[int, ...], fields: Collection[str], flat: tuple[int, ...]
-    ) -> Fields:
-        d = self._d
-        tails = {"denoised": (d,), "score": (d,), "stderr": (d,), "covariance": (d, d)}
-        numbers = sum(math.prod(tails.get(name, ())) for name in fields)
-        check_result_size(batch, numbers, self._dtype.itemsize)
-        return {name: np.empty(flat + tails.get(name, ()), self._dtype) for name in fields}
-
-    def _unflatten(self, out: Fields, batch: tuple[int, ...]) -> Fields:
-        event = self._event_shape
-        tails = {"denoised": event, "score": event, "stderr": event, "covariance": (self._d,) * 2}
-        return {name: a.reshape(batch + tails.get(name, ()))[()] for name, a in out.items()}
+            out.fill((size,), part, self._estimate(queries, fields) | {"sigma": queries.sigma})
+        return out.fields()
 
     def _drawn_shape(self, n: int) -> tuple[int, ...]:
         n = whole_number("n", n, least=0)
@@ -504,9 +488,3 @@ class ScoreModel(ABC):
     @abstractmethod
     def _facts(self) -> list[str]:
         """Describe the model for its ``repr``."""
-
-
-def _fill(out: Fields, where: Any, found: Fields) -> None:
-    with np.errstate(over="ignore"):  # a float32 score may be infinite
-        for name, array in out.items():
-            array[where] = found[name]

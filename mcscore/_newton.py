@@ -10,7 +10,8 @@ import numpy as np
 
 from ._types import Array
 
-_MOST_STEPS = 300
+# A mixture can have any mean, and its steps are cheap, so it gets many more.
+_MOST_STEPS, _MOST_UNBOUNDED_STEPS = 300, 20_000
 # In standard deviations: where the search stops, and what it accepts if rounding stops it first.
 _CONVERGED, _ACCEPTED = 1e-11, 1e-7
 
@@ -23,7 +24,7 @@ def solve_for_mean(
     ``moments(v)`` gives the KL divergence, mean and covariance under v, and ``box`` bounds
     the support.
     """
-    constant = (box[0] == box[1]) & (box[0] == target)
+    constant = (box[0] == box[1]) & np.isclose(box[0], target, rtol=1e-12, atol=0)
     fixed = np.flatnonzero(~np.isnan(target) & ~constant)
     for k in fixed:
         if not box[0, k] < target[k] < box[1, k]:
@@ -50,8 +51,8 @@ def solve_for_mean(
         )
 
     value, gradient, hessian = measure(v)
-    damping = 1e-3
-    for _ in range(_MOST_STEPS):
+    damping, bounded = 1e-3, np.isfinite(box).all()
+    for _ in range(_MOST_STEPS if bounded else _MOST_UNBOUNDED_STEPS):
         if (np.abs(gradient) <= _CONVERGED + rounding).all():
             break
         trial = v.copy()
@@ -62,9 +63,14 @@ def solve_for_mean(
             v, (value, gradient, hessian), damping = trial, found, max(damping / 8, 1e-13)
         else:
             damping *= 4
-    if not (np.abs(gradient) <= _ACCEPTED + rounding).all():
-        raise ValueError(
-            f"no tilt can reach the mean {np.array2string(target, threshold=12)}: each coordinate "
-            "is within the samples' range, but together they lie outside their convex hull"
-        )
-    return v
+            if damping > 1e30:  # rounding allows no better
+                break
+    if (np.abs(gradient) <= _ACCEPTED + rounding).all():
+        return v
+    asked = np.array2string(target, threshold=12)
+    if not bounded:
+        raise ValueError(f"the search for a tilt with the mean {asked} did not converge")
+    raise ValueError(
+        f"no tilt can reach the mean {asked}: each coordinate is within the samples' range, but "
+        "together they lie outside their convex hull"
+    )

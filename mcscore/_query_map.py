@@ -135,30 +135,34 @@ def _check_query(u: Tensor, sigma: Any, v: Tensor, largest_sigma: float) -> None
 def _map(u: Tensor, sigma: Any, v: Any, s: Any, name: str) -> _Mapped:
     _check_tilt(v, s, name)
     convention, u = convention_named(name), floating("u", u)
-    v = like(v, u)
+    wide = widen("u", u)
+    v = like(v, wide)
     _check_query(u, sigma, v, convention.largest_sigma)
     level, s = widen("sigma", sigma, beside=s), widen("s", s, beside=sigma)
     s = s.to(level) if is_tensor(s) else s
 
-    alpha = convention.alpha(level)
-    # Near α = 0, σ′ is so close to 1 that a smaller D would be lost when it is rounded.
-    shortfall = (epsilon(u) ** 0.5 - (alpha**2 + s * level**2)).clip(0, None)
-    s = s + shortfall / level.clip(0.5, None) ** 2
+    alpha, typed = convention.alpha(level), floating("sigma", sigma)
+    # D must not be 0, where u′ is infinite, nor so small that rounding σ′ loses it. With s = 0
+    # there is no rounding, since σ′ = σ.
+    d = alpha**2 + s * level**2
+    least = like(d == 0, d) * max(epsilon(u), epsilon(typed)) ** 0.5
+    least = least + like(s > 0, d) * epsilon(typed) ** 0.5
+    s = s + (least - d).clip(0, None) / level.clip(0.5, None) ** 2
     d = alpha**2 + s * level**2
     norm = convention.norm(d**0.5, level)
     alpha_prime, sigma_prime = d**0.5 / norm, level / norm
 
     def factor(value: Tensor) -> Tensor:
         """Line a number for each query up with u."""
-        return like(value.reshape(tuple(level.shape) + (1,) * (u.ndim - level.ndim)), u)
+        return like(value.reshape(tuple(level.shape) + (1,) * (u.ndim - level.ndim)), wide)
 
     if is_tensor(sigma) or isinstance(sigma, np.ndarray | np.generic):
-        sigma_prime = like(sigma_prime, floating("sigma", sigma))[()]
+        sigma_prime = like(sigma_prime, typed)[()]
     elif not is_tensor(sigma_prime) and np.ndim(sigma) == 0:
         sigma_prime = float(sigma_prime)
     return _Mapped(
-        factor(alpha_prime * level**2 / d) * v + factor(alpha_prime * alpha / d) * u,
+        like(factor(alpha_prime / d) * (factor(level**2) * v + factor(alpha) * wide), u),
         sigma_prime,
-        lambda: factor(alpha / d) * v - factor(s / d) * u,
-        lambda: factor(alpha * alpha_prime / d),
+        lambda: like(factor(alpha / d) * v - factor(s / d) * wide, u),
+        lambda: like(factor(alpha * alpha_prime / d), u),
     )

@@ -56,7 +56,9 @@ class Estimate:
     def noise(self) -> Array:
         """E[Z | u], which a noise-predicting network learns; shape batch + event."""
         event_axes = (1,) * (self.score.ndim - self.sigma.ndim)
-        return -self.sigma.reshape(self.sigma.shape + event_axes) * self.score
+        sigma = self.sigma.reshape(self.sigma.shape + event_axes)
+        # A σ that rounds to 0 in float32 can have an infinite score.
+        return -np.where(np.isinf(self.score), 1, sigma) * self.score
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

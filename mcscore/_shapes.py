@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ._checks import MOST_TILTS, as_real, check_finite, first_offender, nonnegative_array
+from ._checks import (
+    LARGEST_VALUE,
+    MOST_TILTS,
+    as_real,
+    check_finite,
+    first_offender,
+    nonnegative_array,
+)
 from ._types import Array
 
 Shape = tuple[int, ...]
@@ -58,8 +65,8 @@ def noise_levels(
     alpha = level("alpha", alpha)
     if sigma.shape != alpha.shape:
         broadcast_shapes(sigma=sigma.shape, alpha=alpha.shape)
-    if not (sigma + alpha).all():
-        raise ValueError("sigma and alpha must not both be 0")
+    if (sigma + alpha < 1 / LARGEST_VALUE).any():
+        raise ValueError(f"sigma and alpha must not both be 0, or under {1 / LARGEST_VALUE:g}")
     return sigma, alpha
 
 
@@ -90,9 +97,3 @@ def one_tilt(v: Any, s: Any, event: Shape) -> tuple[Array, float]:
         raise ValueError(f"s must be one number; found shape {s.shape}. For several, use sweep")
     v, s = tilts(v, s, event)
     return v[0], float(s[0])
-
-
-def even_slices(count: int, longest: int) -> list[slice]:
-    """Cut ``range(count)`` into as few slices as fit, all about as long."""
-    parts = -(-count // max(longest, 1))
-    return [slice(i * count // parts, (i + 1) * count // parts) for i in range(parts)]

@@ -25,8 +25,8 @@ def floating(name: str, value: Any) -> Tensor:
 def like(value: Any, model: Tensor) -> Tensor:
     """Give ``value`` the library, type and device of ``model``, keeping autograd."""
     if not is_tensor(model):
-        return as_real("value", value).astype(model.dtype, copy=False)
-    return value.to(model) if is_tensor(value) else model.new_tensor(np.asarray(value, order="C"))
+        return as_real("the result", value).astype(model.dtype, copy=False)
+    return value.to(model) if is_tensor(value) else model.new_tensor(np.array(value, order="C"))
 
 
 def widen(name: str, value: Any, beside: Any = None) -> Tensor:

@@ -98,8 +98,7 @@ class ShardedEstimator(SampleModel):
     @property
     def log_weights(self) -> da.Array:
         """The normalised log weights with the tilt included, as a Dask array; shape (N,)."""
-        tilt = self._own_tilt()
-        logs = partial(_tilted_logs, tilt, self._top, self._sums.moments(tilt).log_total)
+        logs = partial(_tilted_logs, *self._own_total(exact=True), self._top)
         columns = [None if a is None else a.to_delayed().ravel() for a in self._arrays[:3]]
         pieces = [
             da.from_delayed(
@@ -179,7 +178,7 @@ def _build(
 
 
 def _tilted_logs(
-    tilt: Exponents, top: float, log_total: Array, samples: Array, weights: Any, logs: Any
+    tilt: Exponents, log_total: Array, top: float, samples: Array, weights: Any, logs: Any
 ) -> Array:
     points = samples.reshape(len(samples), tilt.anchor.shape[1])
     return as_log_weights(weights, logs, len(points)) - top + value_at(tilt, points) - log_total

@@ -171,3 +171,20 @@ class TestSmallCases:
         found = ask([0, 1, 2], u, sigma)
         assert_allclose(found.denoised, 0, atol=1e-7)
         assert not np.isnan([found.score, found.log_density, found.ess]).any()
+
+
+@pytest.mark.parametrize("method", ["dense", "tree"])
+def test_ess_counts_copies_at_any_distance(method):
+    model = ScoreEstimator(np.repeat([0.0, 1000, 2000], 500), method=method)
+    assert_allclose(model.evaluate([1300] * 9, 1e-6, alpha=1).ess, 500)
+
+
+def test_an_outlier_with_no_weight_costs_a_tilt_no_digits(rng):
+    x, u = rng.standard_normal((1000, 2)), rng.standard_normal((9, 2))
+    plain, far = ScoreEstimator(x), ScoreEstimator(np.vstack([x, [1e10, -2e10]]))
+    for ask in [
+        lambda model: model.tilt(0.5).log_density(u, 0.5),
+        lambda model: model.sweep(u, 0.5, v=0.5).log_density,
+        lambda model: model.summary(v=0.5).log_normalizer + np.log(len(model.samples)),
+    ]:
+        assert_allclose(ask(far), ask(plain), rtol=1e-10)

@@ -218,3 +218,11 @@ def test_sweep_equals_tilt_by_tilt(model, rng):
         each = model.tilt(v[t] + 0.1, s[t] + 0.1).evaluate(U, np.outer(sigmas, np.ones(30)))
         for name in ("denoised", "noise", "log_density", "ess"):
             assert_allclose(getattr(found, name)[t], getattr(each, name), rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("u_type", ["float64", "float32"])
+@pytest.mark.parametrize("sigma", [1.0, np.ones(1), np.ones(1, "float32")])
+@pytest.mark.parametrize("s", [0, 1e-12])
+def test_tilt_survives_pure_noise_in_any_types(u_type, sigma, s):
+    denoiser = mcscore.tilt_denoiser(GaussianMixture([[0]], [[[1]]]).denoise, 1, s)
+    assert_allclose(denoiser(np.zeros((1, 1), u_type), sigma), 1, rtol=1e-3)

@@ -252,3 +252,9 @@ def test_rules_against_kdepy(rng):
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         roll.loss(**{"scores": [0, 1, 2], "labels": [0, 1, 0]} | change)
+
+
+def test_each_class_has_its_own_scale_of_weights(rng):
+    (scores, labels), weights = batch(99), rng.random(99)
+    found = roll.loss(scores, labels, weights=np.where(labels, 1e-200, 1) * weights)
+    assert_allclose(found.grad, roll.loss(scores, labels, weights=weights).grad, atol=1e-12)

@@ -169,3 +169,21 @@ def test_bounded_support_and_initial_points():
 def test_bad_potentials(potential, message):
     with pytest.raises(ValueError, match=message):
         ScoreEstimator.from_potential(potential, 2, 1000, rng=0)
+
+
+@pytest.mark.parametrize("convention", ["vp", "flow"])
+def test_float32_steering_of_large_data(convention, rng):
+    model, noise = GaussianMixture([[1000]], [[[2500]]]), rng.standard_normal((4000, 1), "float32")
+    denoiser = tilt_denoiser(bare(model, convention), 0.01, convention=convention)
+    options = {"center": 1000, "scale": 50, "noise": noise, "convention": convention}
+    assert_allclose(
+        reverse_diffusion(denoiser, noise.shape, **options), 1025 + 50 * noise, atol=0.5
+    )
+
+
+def test_detail_far_below_the_spread(rng):
+    bulk = rng.standard_normal(2000)
+    points = ScoreEstimator(np.append(bulk, 1e5)).sample(4000, rng=0)
+    assert_allclose(np.percentile(points, [16, 84]), np.percentile(bulk, [16, 84]), atol=0.08)
+    points = GaussianMixture([[0], [1000]], [[[0.01]]] * 2).sample(4000, rng=0)
+    assert points[points < 500].std() == pytest.approx(0.1, rel=0.05)

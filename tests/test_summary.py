@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import COVARIANCES, MEANS, MIXTURE, WEIGHTS, tilted_components
 from scipy.special import logsumexp
 
-from mcscore import ScoreEstimator
+from mcscore import GaussianMixture, ScoreEstimator
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
 
@@ -118,3 +118,8 @@ def test_unreachable_means():
         model.tilt_to_mean([2, np.nan])
     with pytest.raises(ValueError, match="convex hull"):
         model.tilt_to_mean([0.6, 0.6])
+
+
+def test_tilt_to_mean_between_needle_sharp_modes():
+    model = GaussianMixture([[0, 0], [5, 0]], [1e-6 * np.eye(2), np.diag([1e-6, 2e-6])])
+    assert_allclose(model.tilt_to_mean([1, 1]).summary().mean[0], 1, atol=1e-6)

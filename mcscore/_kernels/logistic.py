@@ -67,12 +67,12 @@ def prepare(batch: Array, count: int, weights: Array, side: float, facts: Array)
         weight = load_lanes(batch, (WEIGHTS, i), WIDTH)
         negatives, positives = negatives - minimum(weight, 0), positives + maximum(weight, 0)
     facts[NEGATIVES], facts[POSITIVES] = lane_sum(negatives), lane_sum(positives)
-    _describe(batch, 0.0, facts, MEAN)
-    _describe(batch, side, facts, OWN_MEAN)
+    _, _, facts[MEAN], facts[DEVIATION] = _describe(batch, 0.0)
+    facts[LOW], facts[HIGH], facts[OWN_MEAN], facts[OWN_DEVIATION] = _describe(batch, side)
 
 
 @step
-def _describe(batch: Array, side: float, facts: Array, at: int) -> None:
+def _describe(batch: Array, side: float) -> tuple[float, float, float, float]:
     """Give the range, mean and deviation of one class, or of both if ``side`` is 0."""
     count = total = squares = full(load_lanes(batch, (0, 0), WIDTH), 0)
     lows, highs = count + np.inf, count - np.inf
@@ -87,9 +87,9 @@ def _describe(batch: Array, side: float, facts: Array, at: int) -> None:
     for i in range(0, batch.shape[1], WIDTH):
         gap = (load_lanes(batch, (SCORES, i), WIDTH) - mean) * per_range
         squares += where_positive(_membership(batch, i, side), gap * gap, 0)
-    facts[LOW], facts[HIGH], facts[at] = low, high, mean
     # Equal scores need not have a computed deviation of 0.
-    facts[at + 1] = math.sqrt(lane_sum(squares) / (n - 1)) / per_range if high > low else 0.0
+    deviation = math.sqrt(lane_sum(squares) / (n - 1)) / per_range if high > low else 0.0
+    return low, high, mean, deviation
 
 
 @step

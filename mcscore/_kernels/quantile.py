@@ -51,7 +51,7 @@ def search(
     # The smaller tail keeps its relative accuracy. `direction` is +1 if it is the upper one.
     direction, share = (-side, alpha) if alpha <= 0.5 else (side, 1 - alpha)
     if fresh:
-        logit = direction * math.log((1 - share) / share)
+        logit = direction * (math.log1p(-share) - math.log(share))
         low, high = facts[LOW] + h * logit, facts[HIGH] + h * logit
         # As if the smoothed scores were normal, with a rough normal quantile.
         spread = math.hypot(facts[OWN_DEVIATION], 1.81 * h)
@@ -61,7 +61,7 @@ def search(
         state[_LAST_STEP] = state[_STEP_BEFORE] = np.inf
     while True:
         if len(sums) == 1:
-            add_tails(batch, side, state[POINT], h, state[SHIFT], len(sums) - 1, sums[0])
+            add_tails(batch, side, state[POINT], h, state[SHIFT], 0, sums[0])
         elif fresh:
             return False
         found = _advance(_total(sums), direction, share, alpha, h, state)

@@ -8,8 +8,8 @@ from .._types import Array
 class Exponents(NamedTuple):
     """M functions ℓ(x) = slope·(x − anchor) − curvature·|x − anchor|²/2.
 
-    Up to a constant this is θ·x − λ|x|²/2. The anchor is where ℓ peaks in the samples'
-    bounding box, so ℓ ≤ 0 at every sample and none of its terms cancel.
+    Up to a constant this is θ·x − λ|x|²/2. The anchor is in the samples' bounding box, and
+    usually where ℓ peaks there, so that none of its terms cancel.
     """
 
     anchor: Array  # (M, d)

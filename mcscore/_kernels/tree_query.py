@@ -128,8 +128,8 @@ def tree_sums(
                 allowed = terms[_LOWER] + share - upper - 1
                 sums = out[item(order, first + member)]
                 if child < 0:
-                    span = item(links, (node, START)), item(links, (node, STOP))
-                    _add_leaf(points, log_weights, span[0], span[1], terms, upper, exponents, sums)
+                    span, mass = links[node], item(boxes, (node, LOG_MASS))
+                    _add_leaf(points, log_weights, span, mass, terms, upper, exponents, sums)
                 elif (
                     slot >= 0
                     and upper < terms[_LOWER] + rounding_room
@@ -180,7 +180,7 @@ def _begin(
         node = child + (_upper_bound(boxes, child + 1, terms) > _upper_bound(boxes, child, terms))
         terms[_LOWER] = _larger(_lower_bound(boxes, node, terms), terms[_LOWER])
         child = item(links, (node, CHILD))
-    return _upper_bound(boxes, 0 * query, terms)
+    return _upper_bound(boxes, np.int64(0), terms)  # a literal 0 would compile it again
 
 
 @step
@@ -310,14 +310,15 @@ def _sum_polynomial(
 def _add_leaf(
     points: Array,
     log_weights: Array,
-    first: int,
-    last: int,
+    span: Array,
+    log_mass: float,
     terms: Array,
     upper: float,
     exponents: Array,
     sums: Array,
 ) -> None:
     """Add a leaf's samples exactly."""
+    first, last = span[START], span[STOP]
     d, bend = len(points), -0.5 * terms[_CURVATURE]
     # Reading starts on a cache line, and what lies outside the leaf is then given no weight.
     start = first & -_LEAF_LANES
@@ -351,7 +352,9 @@ def _add_leaf(
         x = fma(weight, load_lanes(points, (0, i), _LEAF_LANES) - item(terms, _ANCHOR), x)
         y = fma(weight, load_lanes(points, (second, i), _LEAF_LANES) - item(terms, _ANCHOR + 1), y)
         z = fma(weight, load_lanes(points, (third, i), _LEAF_LANES) - item(terms, _ANCHOR + 2), z)
-    sums[0] += lane_sum(x)
-    sums[1] += lane_sum(y)
-    sums[2] += lane_sum(z)
-    sums[TOTAL] += lane_sum(total)
+    # A lone sample may stand for many copies. Their count could be lost in a large exponent.
+    copies = 2.0 ** (log_mass - item(log_weights, first)) if last == first + 1 else 1.0
+    sums[0] += lane_sum(x) * copies
+    sums[1] += lane_sum(y) * copies
+    sums[2] += lane_sum(z) * copies
+    sums[TOTAL] += lane_sum(total) * copies

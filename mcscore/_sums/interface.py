@@ -50,6 +50,18 @@ class Sums(Protocol):
         """Give the same samples with the values x and ``quantities``."""
 
 
+def reshape(averages: Averages, batch: tuple[int, ...]) -> Averages:
+    """Give a flat batch of averages another shape."""
+    log_total, ess, mean = averages
+    return Averages(log_total.reshape(batch), ess.reshape(batch), mean.reshape(*batch, -1))
+
+
+def shares_of(logs: Array) -> Array:
+    """Turn log weights into probabilities."""
+    weights = np.exp(logs - logs.max())
+    return weights / weights.sum()
+
+
 def stack(parts: Sequence[Averages]) -> Averages:
     """Stack averages on a new first axis."""
     return Averages(*map(np.array, zip(*parts, strict=True)))

@@ -13,6 +13,7 @@ from .columns import ByColumn
 from .dense import Dense, cutoff_for
 from .exponents import add, select, value_at
 from .factored import factored_sweep
+from .interface import reshape, shares_of
 from .tree import Hierarchy
 
 # Second moments may be far smaller than rounding in the first, so they drop almost nothing.
@@ -96,7 +97,7 @@ class LocalSums:
             log_total, out.ess[missing], out.mean[missing] = self.average(both, ess=True)
             level = value_at(points, both.anchor) + value_at(tilts, both.anchor)
             out.log_total[missing] = log_total + level
-        return Averages(out[0].reshape(shape), out[1].reshape(shape), out[2].reshape(*shape, k))
+        return reshape(out, shape)
 
     def moments(
         self,
@@ -117,9 +118,13 @@ class LocalSums:
         return best, self.table[rows, : self._d]
 
     def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
-        exponents = np.concatenate(list(self._columns.exponents(query)))
-        weights = np.exp(exponents - exponents.max())
-        return self.table[rng.choice(self.count, n, p=weights / weights.sum()), : self._d]
+        # First choose among batches of samples, so that all the weights are never held at once.
+        totals = np.array([np.logaddexp.reduce(batch) for batch in self._columns.exponents(query)])
+        counts, rows, first = rng.multinomial(n, shares_of(totals)), [], 0
+        for count, batch in zip(counts, self._columns.exponents(query), strict=True):
+            rows.append(first + rng.choice(len(batch), count, p=shares_of(batch)))
+            first += len(batch)
+        return self.table[rng.permutation(np.concatenate(rows)), : self._d]
 
     def measuring(self, quantities: Any, first_row: int = 0) -> "LocalSums":
         rows = self.count if self._present is None else len(self._present)

@@ -14,7 +14,7 @@ from .._checks import check_quantities_shape
 from .._kernels.records import Averages, Exponents
 from .._types import Array
 from .cluster import Call, Combine, gather_in_order, map_reduce
-from .interface import keep_largest, merge, stack
+from .interface import keep_largest, merge, shares_of, stack
 from .local import LocalSums
 
 
@@ -102,8 +102,7 @@ class ShardedSums:
 
     def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
         logs = _in_order(self.reduce(partial(_log_total, query), _join))
-        shares = np.exp(logs - logs.max())
-        counts, seed = rng.multinomial(n, shares / shares.sum()), int(rng.integers(2**63))
+        counts, seed = rng.multinomial(n, shares_of(logs)), int(rng.integers(2**63))
         return rng.permutation(_in_order(self.reduce(partial(_draw, query, counts, seed), _join)))
 
     def measuring(self, quantities: Any) -> "ShardedSums":

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._kernels.records import Averages
 from .._runtime.threads import LONGEST_TASK_NS, SHORTEST_TASK_NS, run
-from .interface import merge
+from .interface import merge, reshape
 
 # With fewer blocks of queries than this, the samples are cut too, to keep every core busy.
 ENOUGH_TASKS = 32
@@ -33,5 +33,4 @@ def run_segments(
     rows = segments * queries
     out = Averages(np.empty(rows), np.empty(rows), np.empty((rows, k)))
     run(lambda start, stop: task(out, start, stop), tasks, work_ns / tasks, threads)
-    batch = shape[:2]
-    return merge(Averages(out[0].reshape(batch), out[1].reshape(batch), out[2].reshape(shape)))
+    return merge(reshape(out, (segments, queries)))

@@ -181,12 +181,13 @@ def _change_axis(moments: Array, matrices: Array, axis: int) -> Array:
 
 
 def _merge_copies(tree: Tree, leaves: Array) -> Tree:
-    """Let one sample stand for each oversized leaf, which holds only copies of one point."""
+    """Let its heaviest sample stand for each oversized leaf, which holds only copies of one point."""
     links = tree.links
     copies = leaves[links[leaves, STOP] - links[leaves, START] > LEAF]
     if not len(copies):
         return tree
-    links, log_weights = links.copy(), tree.log_weights.copy()
-    links[copies, STOP] = links[copies, START] + 1
-    log_weights[links[copies, START]] = tree.boxes[copies, LOG_MASS]
-    return tree._replace(links=links, log_weights=log_weights)
+    links = links.copy()
+    for node in copies:
+        first, last = links[node, [START, STOP]]
+        links[node, [START, STOP]] = first + tree.log_weights[first:last].argmax() + np.arange(2)
+    return tree._replace(links=links)

@@ -104,5 +104,5 @@ def _kdepy(x: Array, weights: Array | None) -> float:
     try:
         with np.errstate(all="ignore"):
             return float(improved_sheather_jones(x[:, None], weights))
-    except ValueError:  # no root
+    except (ValueError, AssertionError):  # no root, or a grid lost to rounding
         return 0.0

@@ -14,7 +14,7 @@ from .._types import Array
 NEGATIVE, POSITIVE = -1.0, 1.0
 _ONES = np.ones(WIDTH)
 _CHUNK_NS = 2.0 * CHUNK
-# Lighter weights, beside the heaviest, count as this, so that their tails cannot underflow.
+# Lighter weights, beside their class's heaviest, count as this, so that their tails cannot underflow.
 _LIGHTEST = 1e-100
 
 
@@ -24,7 +24,7 @@ class Batch:
     def __init__(self, name: str, scores: Any, labels: Any, weights: Any, side: float) -> None:
         scores = as_real(name, scores)
         self.shape, self.count, self.side = scores.shape, scores.size, side
-        labels = np.full(self.count, side) if labels is None else self._beside("labels", labels)
+        labels = self._beside("labels", labels)
         size = max(self.count + -self.count % WIDTH, 2 * WIDTH)
         self.rows, self.facts = np.empty((2, size)), np.zeros(logistic.FACTS)
         self._chunks, self.weighted = -(-size // CHUNK), weights is not None
@@ -54,8 +54,10 @@ class Batch:
             raise ValueError(
                 f"weights must be finite and not negative; {first_offender(weights, bad)}"
             )
-        scaled, present = np.zeros(size), np.flatnonzero(weights)
-        scaled[present] = np.maximum(weights[present] / weights.max(), _LIGHTEST)
+        scaled, positive = np.zeros(size), self.rows[WEIGHTS, : self.count] > 0
+        for members in (positive, ~positive):
+            rows = np.flatnonzero(members & (weights > 0))
+            scaled[rows] = np.maximum(weights[rows] / weights[rows].max(initial=0), _LIGHTEST)
         return scaled
 
     def total(self, side: float) -> float:
@@ -113,7 +115,8 @@ class Batch:
 
 def one_class(x: Any, weights: Any) -> Batch:
     """Make a batch of negatives alone."""
-    batch = Batch("x", x, None, weights, NEGATIVE)
+    x = as_real("x", x)
+    batch = Batch("x", x, np.zeros(x.shape), weights, NEGATIVE)
     if sum(n != 1 for n in batch.shape) > 1:
         raise ValueError(f"x must be one column of scores; found shape {batch.shape}")
     if not batch.total(NEGATIVE):

@@ -1,0 +1,101 @@
+"""The noise levels that reverse diffusion passes through.
+
+Time is t = asinh(knee·κ), where κ = α/σ. It is 0 for pure noise, where the denoiser is smooth
+in κ, and grows like log κ once the data show. Steps are even in t.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ._checks import check_choice, positive_number, whole_number
+from ._conventions import Convention, convention_named
+from ._types import Array
+
+# Enough that the bias is below the Monte-Carlo error of 20,000 samples.
+_DEFAULT_STEPS = {"ode": 100, "sde": 200}
+# Data with detail at many scales take longer than this, and get more steps in proportion.
+_USUAL_TIME = 12.0
+# Values of σ/α, in units of the data's spread.
+_KNEE = 4.0  # above 1, so that a spread given too small does little harm
+_LOWEST = 1e-3
+_HIGHEST = 1e3  # where the run cannot start at α = 0
+
+
+class Level(NamedTuple):
+    """One noise level."""
+
+    sigma: float
+    alpha: float
+
+
+class Plan(NamedTuple):
+    """What the caller asks of a run."""
+
+    method: str
+    steps: int | None
+    sigma_min: float | None
+    center: Array  # event
+    scale: Array  # event
+
+    @property
+    def knee(self) -> float:
+        """The σ/α above which no direction of the data shows, even if all vary together."""
+        return _KNEE * float(np.linalg.norm(self.scale.ravel()))
+
+
+def function_levels(
+    plan: Plan, curve: Convention, sigma_max: float | None, epsilon: float
+) -> list[Level]:
+    """Give levels on a convention's curve, for states with the given machine epsilon."""
+    widest, sigma_min = plan.scale.max(), plan.sigma_min
+    # At α = 0 a tilted denoiser adds s = √ε, which moves the mean by this many spreads.
+    shift = math.sqrt(epsilon) * widest * (np.abs(plan.center).max() + widest)
+    first = 1 / (_HIGHEST * widest) if math.isinf(curve.largest_sigma) or shift > 0.05 else 0.0
+    first = first if sigma_max is None else _signal("sigma_max", sigma_max, curve)
+    last = 1 / (_LOWEST * plan.scale.min())
+    last = last if sigma_min is None else _signal("sigma_min", sigma_min, curve)
+    sigmas = [1 / curve.norm(kappa, 1) for kappa in _signals(plan, first, last)]
+    sigmas[0], sigmas[-1] = float(sigma_max or sigmas[0]), float(sigma_min or sigmas[-1])
+    if len(set(sigmas)) < len(sigmas):
+        raise ValueError(
+            f"at a scale of {widest:g} the noise levels are too close to 1 to tell apart; "
+            "rescale the data, or use convention='ve'"
+        )
+    # α comes from the rounded σ, as it will inside the denoiser.
+    return [Level(sigma, curve.alpha(sigma)) for sigma in sigmas]
+
+
+def model_levels(plan: Plan, draws: Array) -> list[Level]:
+    """Give levels for a model that takes α itself, and so has no limit on the data's scale."""
+    last = 1 / (_LOWEST * _finest_scale(draws, plan.scale.min()))
+    if plan.sigma_min is not None:
+        last = _signal("sigma_min", plan.sigma_min, convention_named("vp"))
+    return [Level(1 / math.hypot(1, k), k / math.hypot(1, k)) for k in _signals(plan, 0.0, last)]
+
+
+def _finest_scale(draws: Array, spread: float) -> float:
+    """Look for detail far below the spread: narrow modes, or the bulk beside an outlier."""
+    ordered, run = np.sort(draws, axis=0), len(draws) // 20
+    # The densest twentieth of a normal distribution is an eighth of its spread wide.
+    widths = 8 * (ordered[run:] - ordered[:-run])
+    finest = widths[widths > 1e-12 * np.abs(ordered[run:])].min(initial=spread)
+    return finest if finest < spread / 8 else spread
+
+
+def _signal(name: str, sigma: float, curve: Convention) -> float:
+    if positive_number(name, sigma) > curve.largest_sigma:
+        raise ValueError(f"{name} must be at most 1 in this convention; found {sigma}")
+    return curve.alpha(float(sigma)) / float(sigma)
+
+
+def _signals(plan: Plan, first: float, last: float) -> list[float]:
+    """Give κ at each level, from ``first`` to ``last``."""
+    if last <= first:
+        raise ValueError("sigma_min must be below sigma_max, the level where the run starts")
+    start, stop = math.asinh(plan.knee * first), math.asinh(plan.knee * last)
+    steps = _DEFAULT_STEPS[check_choice("method", plan.method, _DEFAULT_STEPS)]
+    steps = round(steps * max(1, (stop - start) / _USUAL_TIME))
+    steps = steps if plan.steps is None else whole_number("steps", plan.steps, least=1)
+    return (np.sinh(np.linspace(start, stop, steps + 1)) / plan.knee).tolist()

@@ -1,0 +1,1 @@
+"""Samples a density that is known only by its potential."""
