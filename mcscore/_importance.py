@@ -13,7 +13,7 @@ from ._checks import first_offender
 from ._control import GradientControl
 from ._kernels.records import Averages, Exponents
 from ._model import Queries, ScoreModel, TiltMoments
-from ._reliability import pareto_k, tail_length
+from ._reliability import pareto_ks, tail_length
 from ._sums.exponents import add, noise_exponents, select, slope_at, tilt_exponents, value_at
 from ._sums.interface import Sums
 from ._types import Array
@@ -164,13 +164,13 @@ class SampleModel(ScoreModel):
         curvature, mean = self._s + s, np.ascontiguousarray(moments.mean[:, : self._d])
         tilts = Exponents(mean, self._v + v - curvature[:, None] * mean, curvature)
         count = tail_length(self._sums.count) + 1
-        shapes = []
-        batch = max(1, 16 * self._batch_numbers // count)
+        shapes, batch = np.empty(len(s)), max(1, 16 * self._batch_numbers // count)
         for start in range(0, len(s), batch):
-            largest = self._sums.largest(select(tilts, slice(start, start + batch)), count)
-            shapes += [pareto_k(row) for row in largest]
+            part = slice(start, start + batch)
+            largest = self._sums.largest(select(tilts, part), count)
+            shapes[part] = pareto_ks(largest, self._sums.threads)
         variances = self._variances(tilts, moments.mean, power=2)
-        return np.array(shapes), _stderr(variances, moments.ess)
+        return shapes, _stderr(variances, moments.ess)
 
     def _measuring(self, of: Any) -> "SampleModel":
         model = copy.copy(self)

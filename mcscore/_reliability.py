@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from ._results import ReliabilityWarning
+from ._runtime.threads import run
 from ._types import Array
 
 ENOUGH_ESS = 100
@@ -21,7 +22,18 @@ def tail_length(count: int) -> int:
     return math.ceil(min(count / 5, 3 * math.sqrt(count)))
 
 
-def pareto_k(largest: Array) -> float:
+def pareto_ks(largest: Array, threads: int | None) -> Array:
+    """Apply `_pareto_k` to each row."""
+    shapes = np.empty(len(largest))
+
+    def task(start: int, stop: int) -> None:
+        shapes[start:stop] = [_pareto_k(row) for row in largest[start:stop]]
+
+    run(task, len(largest), 400 * largest.shape[1], threads)
+    return shapes
+
+
+def _pareto_k(largest: Array) -> float:
     """Fit the tail's shape, given the ascending log weights of the tail and the one below it."""
     logs = largest - largest[-1]
     if logs[0] >= -_FLAT:

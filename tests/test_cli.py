@@ -43,7 +43,9 @@ def test_sweep_files(cli, data):
         **dict.fromkeys(["columns", "center", "scale", "sigma"], (2,)),
         **dict.fromkeys(["denoised", "score"], (6, 2, 16, 2)),
         **dict.fromkeys(["log_density", "ess"], (6, 2, 16)),
-        "v": (6, 2), "s": (6,), "points": (16, 2),
+        "v": (6, 2),
+        "s": (6,),
+        "points": (16, 2),
     }
     z = (X[:, :2] - X[:, :2].mean(axis=0)) / X[:, :2].std(axis=0)
     assert_allclose((X[:, :2] - saved["center"]) / saved["scale"], z)

@@ -4,6 +4,8 @@ import io
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -88,6 +90,18 @@ def test_whole_interface(client, options):
         draws = sharded.draw(20_000, rng=0)
         assert_allclose(draws[:5000].mean(axis=0), local.summary().mean[0], atol=0.06)
         assert_array_equal(draws, sharded.draw(20_000, rng=0))
+
+
+def test_a_client_that_is_not_the_current_one(client):
+    code = (
+        "import dask.array as da, distributed, mcscore.distributed as m\n"
+        f"client = distributed.Client({client.scheduler.address!r}, set_as_default=False)\n"
+        "x = da.arange(9, chunks=4)\n"
+        "with m.ShardedEstimator(x[x > 1], weights=x[x > 1], client=client) as p:\n"
+        "    print(p.denoise(0, 1))"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert float(run.stdout) == pytest.approx(203 / 35), run.stderr
 
 
 def test_unknown_sizes_float32_and_pickling(client):

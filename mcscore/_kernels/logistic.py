@@ -12,7 +12,6 @@ import numpy as np
 from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
 from .._runtime.vector import (
-    Vector,
     fma,
     full,
     lane_max,
@@ -31,8 +30,10 @@ WIDTH = 8  # lanes; more would not leave registers for all the sums
 CHUNK = 2**15  # scores in one task
 SCORES, WEIGHTS = 0, 1
 
-# `prepare` gives these facts: for the batch, then for the class that sets the threshold.
-VALID, NEGATIVES, POSITIVES, MEAN, DEVIATION, LOW, HIGH, OWN_MEAN, OWN_DEVIATION, FACTS = range(10)
+# `prepare` gives these facts, unweighted, about the scores that have weight,
+VALID, LOW, HIGH, MEAN, DEVIATION = range(5)
+# and these, weighted, about the class that sets the threshold and the other.
+OWN_MEAN, OWN_DEVIATION, OWN_WEIGHT, OTHER_WEIGHT, FACTS = range(5, 10)
 # `tail_sums` gives these. Tails, and their first two derivatives, are times exp(shift/h).
 ABOVE, BELOW, TAILS_ABOVE, TAILS_BELOW, SLOPE, BEND, NEAREST, SUMS = range(8)
 # `slopes` gives these.
@@ -44,12 +45,11 @@ def prepare(batch: Array, count: int, weights: Array, side: float, facts: Array)
     """Pad a batch, turn its row of labels into signed weights, and describe it.
 
     ``weights`` is padded, or else one vector of ones. ``side`` is the sign of the class that
-    sets the threshold. Means and deviations are unweighted, over the scores that have weight.
+    sets the threshold.
     """
     size, weighted = batch.shape[1], len(weights) > WIDTH
     for i in range(count, size):
         batch[SCORES, i], batch[WEIGHTS, i] = batch[SCORES, 0], batch[WEIGHTS, 0]
-    zero = full(load_lanes(weights, 0, WIDTH), 0)
     wrong = zeros = minus_ones = 0
     for i in range(0, size, WIDTH):
         label = load_lanes(batch, (WEIGHTS, i), WIDTH)
@@ -62,40 +62,41 @@ def prepare(batch: Array, count: int, weights: Array, side: float, facts: Array)
     for i in range(count, size):
         batch[WEIGHTS, i] = 0.0
     facts[VALID] = not (wrong or (zeros and minus_ones))
-    negatives = positives = zero
-    for i in range(0, size, WIDTH):
-        weight = load_lanes(batch, (WEIGHTS, i), WIDTH)
-        negatives, positives = negatives - minimum(weight, 0), positives + maximum(weight, 0)
-    facts[NEGATIVES], facts[POSITIVES] = lane_sum(negatives), lane_sum(positives)
-    _, _, facts[MEAN], facts[DEVIATION] = _describe(batch, 0.0)
-    facts[LOW], facts[HIGH], facts[OWN_MEAN], facts[OWN_DEVIATION] = _describe(batch, side)
+    _describe(batch, side, facts)
 
 
 @step
-def _describe(batch: Array, side: float) -> tuple[float, float, float, float]:
-    """Give the range, mean and deviation of one class, or of both if ``side`` is 0."""
-    count = total = squares = full(load_lanes(batch, (0, 0), WIDTH), 0)
+def _describe(batch: Array, side: float, facts: Array) -> None:
+    count = total = own = other = own_total = full(load_lanes(batch, (0, 0), WIDTH), 0)
+    squares = own_squares = count
     lows, highs = count + np.inf, count - np.inf
     for i in range(0, batch.shape[1], WIDTH):
-        score, member = load_lanes(batch, (SCORES, i), WIDTH), _membership(batch, i, side)
-        lows = minimum(where_positive(member, score, np.inf), lows)
-        highs = maximum(where_positive(member, score, -np.inf), highs)
-        count += where_positive(member, 1, 0)
-        total += where_positive(member, score, 0)
-    low, high, n = lane_min(lows), lane_max(highs), lane_sum(count)
-    mean, per_range = lane_sum(total) / n, 1 / (high - low + 1e-300)
+        score, member = (
+            load_lanes(batch, (SCORES, i), WIDTH),
+            load_lanes(batch, (WEIGHTS, i), WIDTH) * side,
+        )
+        lows = minimum(where_positive(abs(member), score, np.inf), lows)
+        highs = maximum(where_positive(abs(member), score, -np.inf), highs)
+        count += where_positive(abs(member), 1, 0)
+        total += where_positive(abs(member), score, 0)
+        own, other = own + maximum(member, 0), other - minimum(member, 0)
+        own_total = fma(maximum(member, 0), score, own_total)
+    low, high, n, own_weight = lane_min(lows), lane_max(highs), lane_sum(count), lane_sum(own)
+    mean, own_mean = lane_sum(total) / n, lane_sum(own_total) / own_weight
+    per_range = 1 / (high - low + 1e-300)
     for i in range(0, batch.shape[1], WIDTH):
-        gap = (load_lanes(batch, (SCORES, i), WIDTH) - mean) * per_range
-        squares += where_positive(_membership(batch, i, side), gap * gap, 0)
+        score, member = (
+            load_lanes(batch, (SCORES, i), WIDTH),
+            load_lanes(batch, (WEIGHTS, i), WIDTH) * side,
+        )
+        gap = where_positive(abs(member), (score - mean) * per_range, 0)
+        own_gap = where_positive(member, (score - own_mean) * per_range, 0)
+        squares, own_squares = fma(gap, gap, squares), fma(own_gap * member, own_gap, own_squares)
+    facts[OWN_WEIGHT], facts[OTHER_WEIGHT] = own_weight, lane_sum(other)
+    facts[LOW], facts[HIGH], facts[MEAN], facts[OWN_MEAN] = low, high, mean, own_mean
     # Equal scores need not have a computed deviation of 0.
-    deviation = math.sqrt(lane_sum(squares) / (n - 1)) / per_range if high > low else 0.0
-    return low, high, mean, deviation
-
-
-@step
-def _membership(batch: Array, i: int, side: float) -> Vector:
-    weight = load_lanes(batch, (WEIGHTS, i), WIDTH)
-    return weight * side if side else abs(weight)
+    facts[DEVIATION] = math.sqrt(lane_sum(squares) / (n - 1)) / per_range if high > low else 0.0
+    facts[OWN_DEVIATION] = math.sqrt(lane_sum(own_squares) / own_weight) / per_range
 
 
 @step
@@ -116,12 +117,11 @@ def add_tails(
         decay = exp2_above((shift - distance) * rate, -1000)
         body = 1 / fma(decay, floor, 1)
         tail = weight * decay * body
-        above += where_positive(gap, weight, 0)
-        below += where_positive(gap, 0, weight)
-        tails_above += where_positive(gap, tail, 0)
-        tails_below += where_positive(gap, 0, tail)
+        weight_above, tail_above = where_positive(gap, weight, 0), where_positive(gap, tail, 0)
+        above, below = above + weight_above, below + (weight - weight_above)
+        tails_above, tails_below = tails_above + tail_above, tails_below + (tail - tail_above)
         slope = fma(tail, body, slope)
-        bend = fma(tail * body, fma(body, 2, -1) * where_positive(gap, 1, -1), bend)
+        bend = fma((tail_above - (tail - tail_above)) * body, body + body - 1, bend)
     out[ABOVE], out[BELOW] = lane_sum(above), lane_sum(below)
     out[TAILS_ABOVE], out[TAILS_BELOW] = lane_sum(tails_above), lane_sum(tails_below)
     out[SLOPE], out[BEND], out[NEAREST] = lane_sum(slope), lane_sum(bend), lane_min(nearest)

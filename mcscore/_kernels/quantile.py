@@ -112,7 +112,7 @@ def _advance(
     else:
         tail, surplus = whole + (gain - loss), excess + (gain - loss)
         miss = math.log1p(surplus / goal) if 2 * tail > goal else math.log(tail / goal)
-        move, tolerance = miss * tail / slope, 1e-6
+        move, tolerance = miss * tail / slope, 1e-5  # the error left is about its cube
         correction = 1 + 0.5 * (miss + move * direction * bend / slope)
         move /= correction if correction > 0.5 else 0.5
 

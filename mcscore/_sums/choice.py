@@ -4,25 +4,34 @@ Costs are nanoseconds on one AVX2 core, fitted to ``bench/``. Only their ratios 
 """
 
 TREE_DIMENSIONS = 3
-# By dimension: the sample count from which the tree wins at its worst noise level, counting
-# its build against 10,000 queries.
-_TREE_FROM = {1: 500, 2: 3_000, 3: 20_000}
+# By item size and dimension: the sample count from which the tree is the safer choice over all
+# noise levels, counting its build against 10,000 queries.
+_TREE_FROM = {8: {1: 320, 2: 1_500, 3: 25_000}, 4: {1: 1_100, 2: 4_500, 3: 70_000}}
 # By dimension: a query's cost in a large tree, at a usual noise level.
-_TREE_NS = {1: 600, 2: 4_000, 3: 60_000}
+_TREE_NS = {1: 900, 2: 7_000, 3: 150_000}
 # Under this many queries, idle lanes cost more than putting samples in the lanes does.
 _FEWEST_IN_LANES = 5
+_FEW_DIMENSIONS = 8
 
 
 def choose_method(count: int, d: int, itemsize: int, gradients: bool) -> str:
     """Settle ``method="auto"``."""
     if d > TREE_DIMENSIONS or gradients:
         return "dense"
-    return "tree" if count >= _TREE_FROM[d] * (8 // itemsize) ** 2 else "dense"
+    return "tree" if count >= _TREE_FROM[itemsize][d] else "dense"
 
 
 def queries_fill_lanes(queries: int) -> bool:
     """Choose the dense kernel's layout: queries in the lanes, or else samples."""
     return queries >= _FEWEST_IN_LANES
+
+
+def float64_wins(d: int, roughness: float) -> bool:
+    """Choose the float64 kernel for a float32 model, given its rounding error over ``rtol``.
+
+    Above 1, every weight that counts must be redone, and in few dimensions many count.
+    """
+    return roughness > 1 and d <= _FEW_DIMENSIONS
 
 
 def factoring_wins(

@@ -23,7 +23,8 @@ Combine = Callable[[list[Any]], Any]
 
 def gather_in_order(client: Client, futures: list[Future]) -> list[Any]:
     """Give the results, or raise the error of the first that failed, as one machine would."""
-    wait(futures)
+    with client.as_current():
+        wait(futures)
     for future in futures:
         if future.status == "error":
             future.result()

@@ -17,6 +17,8 @@ from .tasks import count_segments, run_segments
 _NO_PAIRS = np.empty((0, 2), np.int64)
 # Tiles whose exponents are held at once: about 1 MB.
 _BATCH_TILES = 320
+# A segment that fits the second cache, and the room for all the segments' results.
+_CACHED_BYTES, _PARTIAL_NUMBERS = 2**18, 2**18
 
 
 class ByColumn:
@@ -49,6 +51,11 @@ class ByColumn:
         statistic = Statistic(values, np.ascontiguousarray(centers), pairs, float(power), cutoff)
         query_ns = self._count * column_ns(d, k)
         segments = count_segments(size, query_ns, len(values))
+        if size > 1:  # queries take turns on a segment, which they find in cache if it is small
+            cached = min(
+                values.nbytes // _CACHED_BYTES, _PARTIAL_NUMBERS // (size * k), len(values)
+            )
+            segments = max(segments, cached)
 
         def task(out: Averages, start: int, stop: int) -> None:
             weights = aligned_zeros((TILE,))

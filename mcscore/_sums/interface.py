@@ -16,6 +16,7 @@ class Sums(Protocol):
     """
 
     count: int
+    threads: int | None  # for work in this process
     box: Array  # (2, d): the samples' least and greatest coordinates
 
     def average(self, queries: Exponents, ess: bool) -> Averages:

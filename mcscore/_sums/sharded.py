@@ -50,6 +50,8 @@ class Blocks(NamedTuple):
 class ShardedSums:
     """Implements `Sums` by merging those of each block. A block with no weight is None."""
 
+    threads: int | None = None
+
     def __init__(self, blocks: Blocks, futures: list[Future]) -> None:
         self._blocks, self._futures = blocks, futures
         try:

@@ -181,7 +181,7 @@ def _change_axis(moments: Array, matrices: Array, axis: int) -> Array:
 
 
 def _merge_copies(tree: Tree, leaves: Array) -> Tree:
-    """Let its heaviest sample stand for each oversized leaf, which holds only copies of one point."""
+    """Keep only the heaviest sample of each oversized leaf, which holds copies of one point."""
     links = tree.links
     copies = leaves[links[leaves, STOP] - links[leaves, START] > LEAF]
     if not len(copies):

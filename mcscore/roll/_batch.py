@@ -14,7 +14,7 @@ from .._types import Array
 NEGATIVE, POSITIVE = -1.0, 1.0
 _ONES = np.ones(WIDTH)
 _CHUNK_NS = 2.0 * CHUNK
-# Lighter weights, beside their class's heaviest, count as this, so that their tails cannot underflow.
+# A weight counts as at least this much of its class's largest, so that its tail cannot underflow.
 _LIGHTEST = 1e-100
 
 
@@ -62,7 +62,7 @@ class Batch:
 
     def total(self, side: float) -> float:
         """Give a class's total weight."""
-        return self.facts.item(logistic.POSITIVES if side > 0 else logistic.NEGATIVES)
+        return self.facts.item(logistic.OWN_WEIGHT if side == self.side else logistic.OTHER_WEIGHT)
 
     def members(self, side: float) -> tuple[Array, Array | None]:
         """Give a class's scores, and their weights unless those are equal."""
