@@ -95,6 +95,5 @@ def test_auto(race, report, d, dtype):
             np.testing.assert_allclose(results[tree][:1000], results[dense][:1000], atol=tolerance)
             took = {"tree": seconds[tree], "dense": seconds[dense] * QUERIES / len(results[dense])}
             losses.append(took[chosen[count]] / min(took.values()))
-            print(count, sigma, took["dense"] / took["tree"])
         row[f"{count:,}"] = f"{chosen[count]} {max(losses):.2f}×"
     report("What auto chooses, and its time over the better method's", row)

@@ -37,6 +37,8 @@ LOG_WEIGHT, HALF_SQUARE, POINT = 0, 1, 2
 _SHIFT = 0  # the largest expanded exponent so far
 _REACH = 1  # |θ|
 _TOP = 2  # the largest in this tile
+_REST = 3  # in the first lane, the tiles until rows are next sifted
+_REST_TILES = 7
 # Its state in float64.
 _PEAK = 0  # the largest exponent so far, measured from the anchor
 _OFFSET = 1  # expanded exponents exceed those by this
@@ -73,7 +75,7 @@ def workspace(packed: Packed, d: int, blocks: int) -> tuple[Array, Array, Array,
     tile = len(rows) // len(packed.radius)
     return (
         aligned_zeros((blocks, POINT + d, lanes), rows.dtype),
-        np.empty((blocks, 3, lanes), rows.dtype),
+        np.empty((blocks, 4, lanes), rows.dtype),
         np.empty((blocks, 3, lanes)),
         aligned_zeros((blocks, rows.shape[1], lanes)),
         _Tile(
@@ -148,7 +150,7 @@ def _begin(
         theta[HALF_SQUARE, lane] = curvature * unit * unit
         state[_SHIFT, lane] = peaks[_PEAK, lane] = -np.inf
         state[_REACH, lane] = math.sqrt(square)
-        peaks[_OFFSET, lane] = offset
+        state[_REST, lane], peaks[_OFFSET, lane] = 0, offset
         for k in range(len(sums)):
             sums[k, lane] = 0.0
 
@@ -194,9 +196,12 @@ def _add_tile(
         _refine(packed, first, queries, query, rough, sound, floor, state, peaks, sums, work)
         shift = where_positive(sound, shift, 0)
 
-    # Looking for rows to drop is wasted while some lane keeps them all.
-    sift = rough != 0 or lanes_above(cutoff - size, shift) == 0
+    # Looking for rows to drop takes time, so after finding few it rests for some tiles.
+    sift = rough != 0 or state[_REST, 0] <= 0
     count = _weigh(work, first, shift, cutoff, sift)
+    state[_REST, 0] = (
+        _REST_TILES if sift and 16 * count > 15 * len(weights) else state[_REST, 0] - 1
+    )
     add_weighted(sums, weights, None, weights, work.kept, count, packed.rows, POINT)
 
 
