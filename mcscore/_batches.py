@@ -16,7 +16,7 @@ from ._types import Array
 Fields = dict[str, Array]
 
 # Queries that give every thread several blocks, and how far wide ones may overrun the budget.
-_BUSY_QUERIES, _OVERRUN = 384, 32
+_BUSY_QUERIES, _OVERRUN = 528, 32
 # Tilts in a sweep share each point's exponentials, and their sums should fit the second cache.
 _FEWEST_TILTS, _MOST_TILTS, _TILT_NUMBERS = 8, 128, 4096
 # Points share each tilt's exponentials in turn. A sweep has few working arrays, so larger ones.

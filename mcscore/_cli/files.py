@@ -67,7 +67,12 @@ def _read_parquet(path: Path) -> Table:
         frame = pyarrow.parquet.read_table(path.resolve(), partitioning=None).to_pandas()
     except pyarrow.ArrowException as error:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
-    table = frame_table(str(path), frame)
+    return indexed_table(str(path), frame)
+
+
+def indexed_table(source: str, frame: pd.DataFrame) -> Table:
+    """Make a table that has the frame's saved index too, marked as not data."""
+    table = frame_table(source, frame)
     if frame.index.name or not isinstance(frame.index, pd.RangeIndex):
         for level, name in enumerate(frame.index.names):
             table.bookkeeping.add(len(table.names))

@@ -11,7 +11,7 @@ import pandas as pd
 from distributed import Client
 
 from .._types import Array
-from .files import PARQUET_SUFFIXES, array_frame, frame_table, name_columns
+from .files import PARQUET_SUFFIXES, array_frame, frame_table, indexed_table, name_columns
 from .samples import Samples, Selection, all_rows, choose_roles, make_samples, note_dropped
 from .table import Table, join_tables
 
@@ -61,7 +61,7 @@ def _preview(path: Path) -> Table:
     batch = next(pyarrow.parquet.ParquetFile(path).iter_batches(_PREVIEW_ROWS), None)
     if batch is None:
         raise ValueError(f"{path} has no rows")
-    return frame_table(str(path), batch.to_pandas())
+    return indexed_table(str(path), batch.to_pandas())
 
 
 def _parts(path: Path, width: int, least: int) -> Iterator[tuple[range, int, int]]:
@@ -96,6 +96,7 @@ def _read(path: Path, part: range, first: int, keys: list[str], selection: Selec
             .read_row_groups(list(part), stored, use_threads=False)
             .to_pandas()
         )
+    frame = frame.reset_index() if set(keys) - set(frame) else frame  # an index was asked for
     table = frame_table(str(path), pd.concat([frame[key] for key in keys], axis=1))
     table.names = list(map(str, keys))
     table.origins = [(str(path), np.arange(first + 1, first + 1 + len(frame)))]

@@ -17,8 +17,8 @@ from .._types import Array
 from .products import SQUARES, TOTAL, VALUES, add_weighted, write_lane
 from .records import Averages, Exponents
 
-# Rows in a tile: its two arrays of weights then take 24 KB, inside the first cache.
-TILE = 128
+# Rows in a tile: its factors, weights and values then stay in the first cache together.
+TILE = 64
 # Factors under 2^−CUTOFF are dropped, so that the square of a product is never subnormal.
 CUTOFF = 250.0
 # Added to every total, so that one with no weights left still has a logarithm.

@@ -53,9 +53,10 @@ def search(
     if fresh:
         logit = direction * (math.log1p(-share) - math.log(share))
         low, high = facts[LOW] + h * logit, facts[HIGH] + h * logit
-        # As if the smoothed scores were normal, with a rough normal quantile.
-        spread = math.hypot(facts[OWN_DEVIATION], 1.81 * h)
-        guess = facts[OWN_MEAN] + spread * 0.63 * logit / math.sqrt(1 + 0.02 * logit * logit)
+        # As if the smoothed scores were normal, by Abramowitz and Stegun's formula 26.2.22.
+        root = math.sqrt(-2 * math.log(share))
+        z = root - (2.30753 + 0.27061 * root) / (1 + root * (0.99229 + 0.04481 * root))
+        guess = facts[OWN_MEAN] + direction * z * math.hypot(facts[OWN_DEVIATION], 1.81 * h)
         state[POINT] = guess if low < guess < high else 0.5 * (low + high)
         state[SHIFT], state[_LOW], state[_HIGH] = 0.0, low, high
         state[_LAST_STEP] = state[_STEP_BEFORE] = np.inf
@@ -112,7 +113,7 @@ def _advance(
     else:
         tail, surplus = whole + (gain - loss), excess + (gain - loss)
         miss = math.log1p(surplus / goal) if 2 * tail > goal else math.log(tail / goal)
-        move, tolerance = miss * tail / slope, 1e-5  # the error left is about its cube
+        move, tolerance = miss * tail / slope, 5e-5  # a tenth of its cube is left, at most
         correction = 1 + 0.5 * (miss + move * direction * bend / slope)
         move /= correction if correction > 0.5 else 0.5
 
