@@ -82,7 +82,7 @@ def positive_number(name: str, value: Any) -> float:
 
 def whole_number(name: str, value: Any, least: int) -> int:
     """Give an integer of at least ``least``."""
-    if not hasattr(value, "__index__") or value < least:
+    if np.ndim(value) or not hasattr(value, "__index__") or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}; found {value!r}")
     return operator.index(value)
 

@@ -17,6 +17,7 @@ from ._types import Array
 
 # Exponents held at once by the NumPy form. It is fastest with about this many.
 _NUMPY_PAIRS = 2**21
+_POINTS_FOR_A_TREE = 1000
 # Long enough for another library's idle threads to stop spinning.
 PAUSE_SECONDS = 0.2
 
@@ -114,7 +115,9 @@ def contenders(problem: Problem) -> dict[str, Callable[[], Array]]:
     def fresh(truth: GaussianMixture) -> Array:
         rng = np.random.default_rng(1)
         draws = (truth.tilt(*tilt).draw(len(samples), rng=rng) for tilt in tilts)
-        return np.array([ScoreEstimator(x).score(u, sigma) for x in draws])
+        # A tree for each tilt would not repay its build on a few points.
+        method = "dense" if len(u) < _POINTS_FOR_A_TREE else "auto"
+        return np.array([ScoreEstimator(x, method=method).score(u, sigma) for x in draws])
 
     ways = {
         "sweep": lambda: ScoreEstimator(samples).sweep(u, sigma, v=v, s=s).score[:, 0],

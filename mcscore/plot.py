@@ -112,6 +112,7 @@ def summary(
 
     The horizontal axis is the part of the tilt that takes the most values. If other parts vary
     too, each of their combinations is a line; if no lines form, it is the tilt's number.
+    An unreliable tilt is a hollow mark, and the shade is where every line has one.
 
     Parameters
     ----------
@@ -151,7 +152,7 @@ def summary(
         ax.plot(x[bad], mean[bad], "o", ms=4, color=color, mfc="white")
     places = np.unique(x)
     edges = np.concatenate([places[:1], (places[1:] + places[:-1]) / 2, places[-1:]])
-    unreliable = np.isin(places, x[~result.reliable])
+    unreliable = ~np.isin(places, x[result.reliable])
     for start, stop in np.flatnonzero(np.diff(unreliable, prepend=False, append=False)).reshape(
         -1, 2
     ):

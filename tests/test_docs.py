@@ -39,7 +39,7 @@ def test_python(page, tmp_path):
     assert run_script(script)
 
 
-@pytest.mark.parametrize("page", ["README.md", "cli.md"])
+@pytest.mark.parametrize("page", ["README.md", "cli.md", "scores.md"])
 def test_commands(page, cli):
     commands = re.findall(r"^mcscore (.*)", "".join(blocks(page, "sh")).replace("\\\n", ""), re.M)
     assert commands

@@ -99,6 +99,7 @@ def test_draw_resamples_by_weight():
     [
         ({"method": "euler"}, "method must be"),
         ({"steps": 0}, "steps must be"),
+        ({"steps": np.ones(3)}, "steps must be an integer"),
         ({"sigma_min": 0.5, "sigma_max": 0.4}, "below sigma_max"),
         ({"sigma_max": 2}, "at most 1"),
         ({"noise": np.zeros(3)}, r"noise must have shape \(4, 2\)"),

@@ -85,8 +85,8 @@ def save_fields(
 def save_means(
     path: Path, result: TiltSummary, names: list[str], described: list[str], first: list[int]
 ) -> None:
-    """Draw a panel for each of a few means, starting with the columns ``first``."""
-    shown = list(dict.fromkeys([*first, *range(len(described))]))[:_MOST_MEANS]
+    """Draw a panel for each of a few means, the columns ``first`` among them."""
+    shown = sorted(list(dict.fromkeys([*first, *range(len(described))]))[:_MOST_MEANS])
     across = math.ceil(math.sqrt(len(shown)))
     with figure(path, math.ceil(len(shown) / across), across, (3.8, 2.8)) as axes:
         for ax, k in zip(axes.flat, shown, strict=False):
@@ -99,7 +99,7 @@ def save_means(
             )
         for ax in axes.flat[len(shown) :]:
             ax.remove()
-        caption = "Band: two standard errors.  Grey: unreliable tilts."
+        caption = "Band: two standard errors.  Hollow, or on grey: unreliable."
         axes[0, 0].figure.supxlabel(caption, fontsize="small", color="0.35")
 
 

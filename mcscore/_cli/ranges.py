@@ -46,7 +46,9 @@ def parse_tilts(
         ranges[k] = parse_spec("--v", spec)
     s = parse_spec("--s", s_spec)
     if s.min() < 0:
-        raise ValueError(f"--s must not be negative; found {s.min():g}")
+        raise ValueError(
+            f"--s must not be negative, since a tilt can only narrow; found {s.min():g}"
+        )
     count = len(s) * math.prod(map(len, ranges.values()))
     if count > MOST_TILTS:
         raise ValueError(f"--v and --s combine to {count:,} tilts, and the limit is {MOST_TILTS:,}")

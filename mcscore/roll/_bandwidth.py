@@ -27,7 +27,8 @@ def bandwidth(x: ArrayLike, rule: str = "isj", *, weights: ArrayLike | None = No
     x : array_like, shape (n,)
     rule : {"isj", "kdepy", "silverman"}
         The Improved Sheather–Jones rule, compiled or as KDEpy computes it, or Silverman's.
-        Where ISJ has no solution, Silverman's rule is used.
+        Where ISJ has no solution, Silverman's rule is used. ISJ depends on the scores' scale,
+        so give it scores with a spread near 1, as `loss` does.
     weights : array_like, shape (n,), optional
 
     Returns
