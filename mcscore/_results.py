@@ -58,7 +58,7 @@ class Estimate:
         event_axes = (1,) * (self.score.ndim - self.sigma.ndim)
         sigma = self.sigma.reshape(self.sigma.shape + event_axes)
         # A σ that rounds to 0 in float32 can have an infinite score.
-        return -np.where(np.isinf(self.score), 1, sigma) * self.score
+        return -np.where(np.isinf(self.score), np.ones_like(sigma), sigma) * self.score
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

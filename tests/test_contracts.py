@@ -2,7 +2,6 @@
 
 import multiprocessing
 import pickle
-import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -243,7 +242,7 @@ def test_interrupt_abandons_the_remaining_work():
         done.extend(range(start, stop))
         if stop and threading.current_thread() is threading.main_thread():
             interrupted.set()
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         elif stop:
             interrupted.wait()
             threading.Event().wait(0.01)
