@@ -243,7 +243,7 @@ def test_interrupt_abandons_the_remaining_work():
         if stop and threading.current_thread() is threading.main_thread():
             interrupted.set()
             raise KeyboardInterrupt
-        elif stop:
+        if stop:
             interrupted.wait()
             threading.Event().wait(0.01)
 

@@ -110,11 +110,12 @@ def _parse(source: str, body: str, layout: Layout, decimal: str) -> tuple[pd.Dat
     # pandas would take extra cells in the first row for an index.
     if len(next(_rows(body, layout))[1]) > layout.width:
         raise _first_fault(source, body, layout)
+    text = body
     if layout.sep == WHITESPACE:  # in its own whitespace mode, pandas 2.1 splits at commas too
-        body = "\n".join(line.strip() for line in body.replace("\t", " ").split("\n"))
+        text = "".join(line.strip() + "\n" for line in body.replace("\t", " ").split("\n"))
     try:
         frame = pd.read_csv(
-            io.BytesIO(body.encode()),
+            io.BytesIO(text.encode()),
             sep=layout.sep,
             names=range(layout.width),
             decimal=decimal,
