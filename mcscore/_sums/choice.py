@@ -6,7 +6,7 @@ Costs are nanoseconds on one AVX2 core, fitted to ``bench/``. Only their ratios 
 TREE_DIMENSIONS = 3
 # By item size and dimension: the sample count from which the tree is the safer choice over all
 # noise levels, counting its build against 10,000 queries.
-_TREE_FROM = {8: {1: 320, 2: 1_500, 3: 25_000}, 4: {1: 1_100, 2: 4_500, 3: 40_000}}
+_TREE_FROM = {8: {1: 320, 2: 1_500, 3: 25_000}, 4: {1: 1_100, 2: 4_500, 3: 25_000}}
 # By dimension: a query's cost in a large tree, at a usual noise level.
 _TREE_NS = {1: 900, 2: 7_000, 3: 150_000}
 # Under this many queries, idle lanes cost more than putting samples in the lanes does.
