@@ -44,9 +44,8 @@ class Results:
         """Write the fields of part of the batch, as if the batch had the shape ``flat_batch``."""
         with np.errstate(over="ignore"):  # a float32 score may be infinite
             for name, array in self._arrays.items():
-                array.reshape(flat_batch + found[name].shape[len(flat_batch) :])[where] = found[
-                    name
-                ]
+                values = found[name]
+                array.reshape(flat_batch + values.shape[len(flat_batch) :])[where] = values
 
     def fields(self) -> Fields:
         """Give the arrays, or scalars for those with no axes."""

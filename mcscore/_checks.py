@@ -111,6 +111,13 @@ def check_one_each(name: str, shape: tuple[int, ...], count: int) -> None:
         raise ValueError(f"{name} must have shape ({count},), one for each; found {shape}")
 
 
+def check_weights(weights: Array, first_row: int = 0) -> None:
+    """Refuse a weight that is negative or not finite."""
+    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+        found = first_offender(weights, bad, first_row)
+        raise ValueError(f"weights must be finite and not negative; {found}")
+
+
 def as_log_weights(weights: Any, log_weights: Any, count: int, first_row: int = 0) -> Array:
     """Give log weights, from either form. They may all be −inf."""
     if weights is not None and log_weights is not None:
@@ -121,9 +128,7 @@ def as_log_weights(weights: Any, log_weights: Any, count: int, first_row: int = 
     array = as_real(name, weights if log_weights is None else log_weights).astype(np.float64)
     check_one_each(name, array.shape, count)
     if log_weights is None:
-        if (bad := ~((array >= 0) & (array < np.inf))).any():
-            found = first_offender(array, bad, first_row)
-            raise ValueError(f"weights must be finite and not negative; {found}")
+        check_weights(array, first_row)
         with np.errstate(divide="ignore"):
             return np.log(array)
     array[array < -LARGEST_VALUE] = -np.inf  # as some libraries write a weight of zero

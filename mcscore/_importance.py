@@ -14,7 +14,15 @@ from ._control import GradientControl
 from ._kernels.records import Averages, Exponents
 from ._model import Queries, ScoreModel, TiltMoments
 from ._reliability import pareto_ks, tail_length
-from ._sums.exponents import add, noise_exponents, select, slope_at, tilt_exponents, value_at
+from ._sums.exponents import (
+    add,
+    noise_exponents,
+    select,
+    slope_at,
+    tilt_at,
+    tilt_exponents,
+    value_at,
+)
 from ._sums.interface import Sums
 from ._types import Array
 
@@ -57,8 +65,8 @@ class SampleModel(ScoreModel):
         found = average(tilts)
         # An outlier can put the box's peak so far from the weight that logarithms lose digits.
         if (far := np.abs(found.log_total) > _FAR).any():
-            tilts.anchor[far] = found.mean[far, : self._d]
-            tilts.slope[:] = self._v + v - tilts.curvature[:, None] * tilts.anchor
+            anchor = np.where(far[:, None], found.mean[:, : self._d], tilts.anchor)
+            tilts = tilt_at(anchor, self._v + v, self._s + s)
             found = average(tilts)
         return tilts, found
 
@@ -153,7 +161,7 @@ class SampleModel(ScoreModel):
 
         # δ(x) = v·x − s|x|²/2 is measured from the anchor, so that the divergence does not cancel.
         anchor = tilts.anchor
-        delta = Exponents(anchor, v - s[:, None] * anchor, s)
+        delta = tilt_at(anchor, v, s)
         log_ratio = found.log_total - own_total + value_at(own, anchor)
         expected = value_at(delta, mean[:, :d]) - 0.5 * s * variances[:, :d].sum(axis=1)
         log_normalizer = log_ratio - value_at(delta, np.zeros(d))
@@ -161,8 +169,7 @@ class SampleModel(ScoreModel):
         return TiltMoments(log_normalizer, kl, found.ess, mean, spread)
 
     def _tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
-        curvature, mean = self._s + s, np.ascontiguousarray(moments.mean[:, : self._d])
-        tilts = Exponents(mean, self._v + v - curvature[:, None] * mean, curvature)
+        tilts = tilt_at(np.ascontiguousarray(moments.mean[:, : self._d]), self._v + v, self._s + s)
         count = tail_length(self._sums.count) + 1
         shapes, batch = np.empty(len(s)), max(1, 16 * self._batch_numbers // count)
         for start in range(0, len(s), batch):

@@ -36,9 +36,9 @@ def figure(
         page.savefig(file, format=path.suffix[1:].lower(), dpi=130)
 
 
-def shown_columns(tilted: list[int], d: int) -> list[int]:
-    """Choose up to two coordinates to draw, the tilted ones first."""
-    return sorted(list(dict.fromkeys([*tilted, *range(d)]))[:2])
+def shown_columns(first: list[int], count: int, most: int = 2) -> list[int]:
+    """Choose up to ``most`` of ``count`` columns to draw, preferring those in ``first``."""
+    return sorted(list(dict.fromkeys([*first, *range(count)]))[:most])
 
 
 def save_fields(
@@ -86,7 +86,7 @@ def save_means(
     path: Path, result: TiltSummary, names: list[str], described: list[str], first: list[int]
 ) -> None:
     """Draw a panel for each of a few means, the columns ``first`` among them."""
-    shown = sorted(list(dict.fromkeys([*first, *range(len(described))]))[:_MOST_MEANS])
+    shown = shown_columns(first, len(described), _MOST_MEANS)
     across = math.ceil(math.sqrt(len(shown)))
     with figure(path, math.ceil(len(shown) / across), across, (3.8, 2.8)) as axes:
         for ax, k in zip(axes.flat, shown, strict=False):

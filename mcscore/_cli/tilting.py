@@ -30,9 +30,10 @@ from .ranges import count_points, default_points, parse_spec, parse_tilts
 from .samples import Samples, Selection, choose_roles, complete_rows, local_samples
 from .table import Dialect, counted, listing, name_key
 
-# Draws that stand for the samples when choosing points and axis limits.
+# Draws that stand for the samples when choosing points.
 _DRAWS = 4_000
 MOST_CSV_NUMBERS = 200_000_000
+_SAVED_FIELDS = ("denoised", "score", "log_density", "ess")
 
 
 class Source(NamedTuple):
@@ -120,17 +121,15 @@ def run_sweep(
             (len(s), len(sigmas), count_points(d, grid) if points is None else len(points)), d, out
         )
         model = source.estimator(samples)
-        draws = model.draw(_DRAWS, rng=0)
-        points = default_points(draws, sigmas, grid) if points is None else points
+        if points is None:
+            points = default_points(model.draw(_DRAWS, rng=0), sigmas, grid)
         result, described = _summarize(model, samples, v, s)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
             found = model.sweep(points, sigmas, v=v, s=s, progress=True)
         if out:
             arrays = _units(samples) | {"v": v, "s": s, "sigma": sigmas, "points": points}
-            arrays |= {
-                name: getattr(found, name) for name in ("denoised", "score", "log_density", "ess")
-            }
+            arrays |= {name: getattr(found, name) for name in _SAVED_FIELDS}
             save(out, arrays, lambda: _sweep_rows(samples.names, v, s, sigmas, points, found))
         if picture:
             from .figures import save_fields
@@ -277,9 +276,7 @@ def _sweep_rows(
     for start in range(0, total, batch):
         at = np.unravel_index(np.arange(start, min(start + batch, total)), found.ess.shape)
         fields = {"v": v[at[0]], "s": s[at[0]], "sigma": sigmas[at[1]], "u": points[at[2]]}
-        fields |= {
-            name: getattr(found, name)[at] for name in ("denoised", "score", "log_density", "ess")
-        }
+        fields |= {name: getattr(found, name)[at] for name in _SAVED_FIELDS}
         headers = [
             header
             for field, array in fields.items()

@@ -35,7 +35,11 @@ def noise_exponents(u: Array, sigma: Array, alpha: Array, box: Array) -> Exponen
 
 def tilt_exponents(v: Array, s: Array, box: Array) -> Exponents:
     """Give v·x − s|x|²/2, less its value at the anchor, for v of shape (T, d)."""
-    anchor = _peak(v, s, box)
+    return tilt_at(_peak(v, s, box), v, s)
+
+
+def tilt_at(anchor: Array, v: Array, s: Array) -> Exponents:
+    """Give the same, measured from the given anchors (T, d)."""
     return Exponents(anchor, np.subtract(v, s[:, None] * anchor, order="C"), s.copy())
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import as_real, check_finite, first_offender
+from .._checks import as_real, check_finite, check_weights, first_offender
 from .._kernels import logistic, quantile
 from .._kernels.logistic import CHUNK, SCORES, SUMS, WEIGHTS, WIDTH
 from .._runtime.threads import run
@@ -50,10 +50,7 @@ class Batch:
 
     def _scaled(self, weights: Any, size: int) -> Array:
         weights = self._beside("weights", weights).astype(np.float64)
-        if (bad := ~((weights >= 0) & (weights < np.inf))).any():
-            raise ValueError(
-                f"weights must be finite and not negative; {first_offender(weights, bad)}"
-            )
+        check_weights(weights)
         scaled, positive = np.zeros(size), self.rows[WEIGHTS, : self.count] > 0
         for members in (positive, ~positive):
             rows = np.flatnonzero(members & (weights > 0))
