@@ -41,7 +41,7 @@ def map_query(
     v : array_like, scalar or shape event
     s : float
         At least 0. Where α = 0 and s = 0 would make u′ infinite, s is raised until α² + sσ² is
-        the square root of the machine epsilon of ``u``.
+        the square root of the machine epsilon of ``u``, or of ``sigma`` if that is larger.
     convention : {"vp", "ve", "flow"}
         α is √(1 − σ²), 1 or 1 − σ.
 
