@@ -1,12 +1,12 @@
 """Diffusion scores from samples, for every tilt, on a CPU."""
 
 from . import naive
-from ._estimator import ScoreEstimator
-from ._mixture import GaussianMixture
-from ._model import ScoreModel
-from ._query_map import map_query, tilt_denoiser, tilt_score
-from ._results import Estimate, ReliabilityWarning, TiltSummary
-from ._sampler import reverse_diffusion
+from ._models.estimator import ScoreEstimator
+from ._models.mixture import GaussianMixture
+from ._models.model import ScoreModel
+from ._models.results import Estimate, ReliabilityWarning, TiltSummary
+from ._sampling.diffusion import reverse_diffusion
+from ._tilts.query_map import map_query, tilt_denoiser, tilt_score
 
 __version__ = "1.0.0"
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from . import roll
-from ._estimator import ScoreEstimator
 from ._kernels.dense import dense_sums
+from ._models.estimator import ScoreEstimator
 
 
 def compile_kernels() -> str | None:

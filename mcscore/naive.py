@@ -8,9 +8,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks, _shapes
-from ._settings import check_sample_shape
-from ._types import Array
+from ._models.arguments import check_sample_shape
+from ._runtime.types import Array
+from ._validation import checks as _checks
+from ._validation import shapes as _shapes
 
 __all__ = ["denoise", "score"]
 

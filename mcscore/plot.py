@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from numpy.typing import ArrayLike
 
-from ._checks import finite_array
-from ._model import ScoreModel
-from ._results import TiltSummary
-from ._types import Array
+from ._models.model import ScoreModel
+from ._models.results import TiltSummary
+from ._runtime.types import Array
+from ._validation.checks import finite_array
 from .roll import LossResult
 
 __all__ = ["roll", "samples", "score_field", "summary"]

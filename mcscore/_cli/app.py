@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from .. import __version__
-from .._checks import check_choice
+from .._validation.checks import check_choice
 
 if TYPE_CHECKING:
     from .table import Dialect

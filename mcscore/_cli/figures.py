@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .. import plot
-from .._model import ScoreModel
-from .._results import ReliabilityWarning, TiltSummary
-from .._types import Array
+from .._models.model import ScoreModel
+from .._models.results import ReliabilityWarning, TiltSummary
+from .._runtime.types import Array
 from .output import printable, whole_file
 from .ranges import noised_limits
 

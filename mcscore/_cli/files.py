@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .._types import Array
+from .._runtime.types import Array
 from .table import Dialect, Table, counted, join_tables, name_key
 from .text import read_text
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from .._types import Array
+from .._runtime.types import Array
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

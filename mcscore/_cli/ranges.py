@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .._checks import MOST_TILTS, check_result_size
-from .._types import Array
+from .._runtime.types import Array
+from .._validation.checks import MOST_TILTS, check_result_size
 from .samples import Samples
 
 MOST_POINTS = 4_000_000

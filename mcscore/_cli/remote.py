@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
-from .._types import Array
+from .._runtime.types import Array
 from .files import PARQUET_SUFFIXES, array_frame, frame_table, indexed_table, name_columns
 from .samples import Samples, Selection, all_rows, choose_roles, make_samples, note_dropped
 from .table import Table, join_tables

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import LARGEST_VALUE
-from .._types import Array
+from .._runtime.types import Array
+from .._validation.checks import LARGEST_VALUE
 from .table import Table, counted, listing
 
 # Columns whose spreads differ by this much cannot share one noise level.

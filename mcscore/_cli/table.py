@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._types import Array
+from .._runtime.types import Array
 
 MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "+nan", "null", "none", "<na>", "#n/a", "#na"})
 _WITH_COMMA = re.compile(r"[-+]?[\d.\s']*\d,\d[\d,.]*([eE][-+]?\d+)?")

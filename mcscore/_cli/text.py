@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib import NumpyVersion
 
-from .._types import Array
+from .._runtime.types import Array
 from .layout import WHITESPACE, Layout, Row, find_layout, split_rows
 from .table import MISSING, Dialect, Table, counted
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._checks import check_result_size
-from .._estimator import ScoreEstimator
-from .._model import ScoreModel
-from .._results import Estimate, ReliabilityWarning, TiltSummary
-from .._types import Array
+from .._models.estimator import ScoreEstimator
+from .._models.model import ScoreModel
+from .._models.results import Estimate, ReliabilityWarning, TiltSummary
+from .._runtime.types import Array
+from .._validation.checks import check_result_size
 from .files import read_table, read_tables
 from .output import (
     PICTURE_SUFFIXES,

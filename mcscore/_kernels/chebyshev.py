@@ -3,8 +3,8 @@
 import numpy as np
 
 from .._runtime.jit import step
+from .._runtime.types import Array
 from .._runtime.vector import Vector, fma, full, item, load_lanes
-from .._types import Array
 
 # Enough for a box about five noise levels wide at a tolerance of 1e-9, and a whole number of
 # registers at every vector width.

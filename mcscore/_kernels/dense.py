@@ -13,6 +13,7 @@ import numpy as np
 from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
 from .._runtime.memory import aligned_zeros
+from .._runtime.types import Array
 from .._runtime.vector import (
     LANES,
     Vector,
@@ -27,7 +28,6 @@ from .._runtime.vector import (
     store,
     where_positive,
 )
-from .._types import Array
 from .products import SQUARES, VALUES, add_weighted, write_lane
 from .records import Averages, Exponents
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
+from .._runtime.types import Array
 from .._runtime.vector import (
     fma,
     full,
@@ -24,7 +25,6 @@ from .._runtime.vector import (
     store,
     where_positive,
 )
-from .._types import Array
 
 WIDTH = 8  # lanes; more would not leave registers for all the sums
 CHUNK = 2**15  # scores in one task

@@ -8,8 +8,8 @@ import math
 
 from .._runtime.exp import LN_2
 from .._runtime.jit import step
+from .._runtime.types import Array
 from .._runtime.vector import LANES, Vector, add_to, fma, full, item, load, store
-from .._types import Array
 from .records import Averages
 
 TOTAL, SQUARES, VALUES = 0, 1, 2

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._runtime.jit import kernel
+from .._runtime.types import Array
 from .._runtime.vector import (
     LANES,
     add_to,
@@ -18,7 +19,6 @@ from .._runtime.vector import (
     minimum,
     store,
 )
-from .._types import Array
 from .chebyshev import ORDER, combine
 
 # The columns of `Tree.links`. The second child follows the first; −1 means none.

@@ -15,6 +15,7 @@ import numpy as np
 from .._runtime.exp import LOG2_E, exp2_above
 from .._runtime.jit import kernel, step
 from .._runtime.memory import aligned_zeros
+from .._runtime.types import Array
 from .._runtime.vector import (
     LANES,
     Vector,
@@ -32,7 +33,6 @@ from .._runtime.vector import (
     minimum,
     store,
 )
-from .._types import Array
 from .chebyshev import NODES, ORDER, TO_COEFFICIENTS, combine
 from .records import Exponents
 from .tree_build import CHILD, HIGH, LOG_MASS, LOW, MEAN, SLOT, START, STOP, VARIANCE, Tree

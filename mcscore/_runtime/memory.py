@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._types import Array
+from .types import Array
 
 _LINE_BYTES = 64
 

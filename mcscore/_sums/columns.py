@@ -9,7 +9,7 @@ from .._kernels.columns import TILE, Columns, Statistic, column_best, column_exp
 from .._kernels.records import Averages, Exponents
 from .._runtime.memory import aligned_zeros
 from .._runtime.threads import run
-from .._types import Array
+from .._runtime.types import Array
 from .choice import column_ns
 from .interface import keep_largest
 from .tasks import count_segments, run_segments

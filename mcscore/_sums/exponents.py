@@ -7,7 +7,7 @@ X given u is a tilt of p with θ = αu/σ² and λ = α²/σ², so tilting first
 import numpy as np
 
 from .._kernels.records import Exponents
-from .._types import Array
+from .._runtime.types import Array
 
 
 def _peak(numerator: Array, denominator: Array, box: Array, origin: Array | None = None) -> Array:

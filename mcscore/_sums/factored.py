@@ -10,8 +10,8 @@ from .._kernels.records import Averages, Exponents
 from .._runtime.exp import LN_2
 from .._runtime.memory import aligned_zeros
 from .._runtime.threads import run
+from .._runtime.types import Array
 from .._runtime.vector import LANES
-from .._types import Array
 from .choice import factor_ns, factored_ns
 from .interface import merge, stack
 from .tasks import count_segments, run_segments

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from .._kernels.records import Averages, Exponents
-from .._types import Array
+from .._runtime.types import Array
 
 
 class Sums(Protocol):

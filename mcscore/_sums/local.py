@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._checks import check_quantities
 from .._kernels.records import Averages, Exponents
-from .._types import Array
+from .._runtime.types import Array
+from .._validation.checks import check_quantities
 from .choice import factoring_wins, queries_fill_lanes
 from .columns import ByColumn
 from .dense import Dense, cutoff_for

@@ -10,9 +10,9 @@ import dask.array as da
 import numpy as np
 from distributed import Client, Future
 
-from .._checks import check_quantities_shape
 from .._kernels.records import Averages, Exponents
-from .._types import Array
+from .._runtime.types import Array
+from .._validation.checks import check_quantities_shape
 from .cluster import Call, Combine, gather_in_order, map_reduce
 from .interface import keep_largest, merge, shares_of, stack
 from .local import LocalSums

@@ -32,7 +32,7 @@ from .._kernels.tree_build import (
 )
 from .._runtime.memory import aligned_zeros
 from .._runtime.threads import run
-from .._types import Array
+from .._runtime.types import Array
 
 # Summing this many samples costs a few visits to a node, and reads memory in long runs.
 LEAF = 256

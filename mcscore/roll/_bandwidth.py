@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import LARGEST_VALUE, check_choice, positive_number
 from .._kernels.isj import FREQUENCIES, GRID, bin_linearly, isj_residual
-from .._types import Array
+from .._runtime.types import Array
+from .._validation.checks import LARGEST_VALUE, check_choice, positive_number
 from ._batch import NEGATIVE, one_class
 
 RULES = ("isj", "kdepy", "silverman")

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import as_real, check_finite, check_weights, first_offender
 from .._kernels import logistic, quantile
 from .._kernels.logistic import CHUNK, SCORES, SUMS, WEIGHTS, WIDTH
 from .._runtime.threads import run
-from .._types import Array
+from .._runtime.types import Array
+from .._validation.checks import as_real, check_finite, check_weights, first_offender
 
 NEGATIVE, POSITIVE = -1.0, 1.0
 _ONES = np.ones(WIDTH)

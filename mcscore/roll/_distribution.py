@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import as_real, first_offender
-from .._types import Array
+from .._runtime.types import Array
+from .._validation.checks import as_real, first_offender
 from ._bandwidth import check_width
 from ._batch import check_alphas, one_class
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import check_choice
 from .._kernels.logistic import DEVIATION, MEAN, SCORES, WEIGHTS
-from .._types import Array
+from .._runtime.types import Array
+from .._validation.checks import check_choice
 from ._bandwidth import RULES, apply_rule, check_width
 from ._batch import NEGATIVE, POSITIVE, Batch, check_alphas
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ._checks import check_result_size
-from ._types import Array
+from .._runtime.types import Array
+from .._validation.checks import check_result_size
 
 Fields = dict[str, Array]
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._checks import check_choice, positive_number, whole_number
-from ._conventions import Convention, convention_named
-from ._types import Array
+from .._runtime.types import Array
+from .._validation.checks import check_choice, positive_number, whole_number
+from .conventions import Convention, convention_named
 
 # Enough that the bias is below the Monte-Carlo error of 20,000 samples.
 _DEFAULT_STEPS = {"ode": 100, "sde": 200}

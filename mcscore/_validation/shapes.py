@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ._checks import (
+from .._runtime.types import Array
+from .checks import (
     LARGEST_VALUE,
     MOST_TILTS,
     as_real,
@@ -13,7 +14,6 @@ from ._checks import (
     first_offender,
     nonnegative_array,
 )
-from ._types import Array
 
 Shape = tuple[int, ...]
 

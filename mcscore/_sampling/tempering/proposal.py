@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._types import Array
+from ..._runtime.types import Array
 
 _MOST_CLUSTERS = 6
 _ROUNDS = 8

@@ -7,7 +7,7 @@ estimates the error in their mean. That is exact for a Gaussian p.
 
 import numpy as np
 
-from ._types import Array
+from .._runtime.types import Array
 
 
 class GradientControl:

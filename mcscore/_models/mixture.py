@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._batches import Fields
-from ._checks import as_log_weights, check_some_weight, finite_array
-from ._model import ESTIMATE_FIELDS, Queries, ScoreModel, TiltMoments
-from ._types import Array
+from .._runtime.types import Array
+from .._validation.checks import as_log_weights, check_some_weight, finite_array
+from .batches import Fields
+from .model import ESTIMATE_FIELDS, Queries, ScoreModel, TiltMoments
 
 
 class _Components(NamedTuple):

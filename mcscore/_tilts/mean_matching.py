@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ._types import Array
+from .._runtime.types import Array
 
 # A mixture can have any mean, and its steps are cheap, so it gets many more.
 _MOST_STEPS, _MOST_UNBOUNDED_STEPS = 300, 20_000

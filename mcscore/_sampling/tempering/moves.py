@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._types import Array
-from .clusters import Clusters
+from ..._runtime.types import Array
 from .path import Particles, Path
+from .proposal import Clusters
 
 # A stage ends when particles have, on average, moved as far as this many fresh draws would.
 _RENEWALS = 1.5

@@ -5,9 +5,9 @@ import warnings
 
 import numpy as np
 
-from ._results import ReliabilityWarning
-from ._runtime.threads import run
-from ._types import Array
+from .._models.results import ReliabilityWarning
+from .._runtime.threads import run
+from .._runtime.types import Array
 
 ENOUGH_ESS = 100
 LARGEST_K = 0.7

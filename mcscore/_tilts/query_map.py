@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._checks import finite_array, first_offender, nonnegative_array
-from ._conventions import convention_named
-from ._tensors import epsilon, floating, is_tensor, like, on_host, widen
-from ._types import Tensor
+from .._runtime.types import Tensor
+from .._sampling.conventions import convention_named
+from .._validation.checks import finite_array, first_offender, nonnegative_array
+from .._validation.tensors import epsilon, floating, is_tensor, like, on_host, widen
 
 Function = Callable[[Tensor, Any], Tensor]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ._checks import as_real
-from ._types import Tensor
+from .._runtime.types import Tensor
+from .checks import as_real
 
 
 def is_tensor(value: Any) -> bool:

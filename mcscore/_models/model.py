@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _shapes
-from ._batches import Fields, Results, query_batches, summary_batches, sweep_batches
-from ._checks import as_real, check_finite, check_result_size, whole_number
-from ._newton import solve_for_mean
-from ._progress import progress_bar
-from ._reliability import ENOUGH_ESS, LARGEST_K, warn_of_tilts
-from ._results import Estimate, TiltSummary
-from ._sampler import sample_model
-from ._schedule import Plan
-from ._types import Array, Seed, Tensor
+from .._runtime.progress import progress_bar
+from .._runtime.types import Array, Seed, Tensor
+from .._sampling.diffusion import sample_model
+from .._sampling.schedule import Plan
+from .._tilts.mean_matching import solve_for_mean
+from .._tilts.pareto import ENOUGH_ESS, LARGEST_K, warn_of_tilts
+from .._validation import shapes as _shapes
+from .._validation.checks import as_real, check_finite, check_result_size, whole_number
+from .batches import Fields, Results, query_batches, summary_batches, sweep_batches
+from .results import Estimate, TiltSummary
 
 Model = TypeVar("Model", bound="ScoreModel")
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ._checks import check_choice
-from ._types import Tensor
+from .._runtime.types import Tensor
+from .._validation.checks import check_choice
 
 
 class Convention(NamedTuple):

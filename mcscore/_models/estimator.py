@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._checks import as_log_weights, as_real, check_some_weight, whole_number
-from ._control import GradientControl, information_sum
-from ._importance import SampleModel
-from ._settings import check_sample_shape, sample_table, settle
-from ._smc.tempering import temper
-from ._sums.exponents import value_at
-from ._sums.local import LocalSums
-from ._types import Array, Seed
+from .._runtime.types import Array, Seed
+from .._sampling.tempering.smc import temper
+from .._sums.exponents import value_at
+from .._sums.local import LocalSums
+from .._validation.checks import as_log_weights, as_real, check_some_weight, whole_number
+from .arguments import check_sample_shape, sample_table, settle
+from .control_variate import GradientControl, information_sum
+from .importance import SampleModel
 
 
 class ScoreEstimator(SampleModel):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_result_size, whole_number
-from .._progress import progress_bar
-from .._types import Array, Seed
+from ..._runtime.progress import progress_bar
+from ..._runtime.types import Array, Seed
+from ..._validation.checks import check_result_size, whole_number
 from .moves import Mover
 from .path import Particles, Path, starting_point
 

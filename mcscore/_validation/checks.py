@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._types import Array
+from .._runtime.types import Array
 
 # Products of three such numbers still fit in a float64.
 LARGEST_VALUE = 1e100

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import as_real, finite_array
-from .._types import Array
+from ..._runtime.types import Array
+from ..._validation.checks import as_real, finite_array
 
 _FREEDOM = 4  # of the starting Student's t
 _DEFAULT_SCALE = 10.0

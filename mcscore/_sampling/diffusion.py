@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ._checks import check_result_size, finite_array, whole_number
-from ._conventions import convention_named
-from ._progress import progress_bar
-from ._schedule import Level, Plan, function_levels, model_levels
-from ._tensors import epsilon, floating, is_tensor, like, on_host
-from ._types import Array, Seed, Tensor
+from .._runtime.progress import progress_bar
+from .._runtime.types import Array, Seed, Tensor
+from .._validation.checks import check_result_size, finite_array, whole_number
+from .._validation.tensors import epsilon, floating, is_tensor, like, on_host
+from .conventions import convention_named
+from .schedule import Level, Plan, function_levels, model_levels
 
 
 def reverse_diffusion(

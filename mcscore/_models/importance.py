@@ -8,13 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ._batches import Fields
-from ._checks import first_offender
-from ._control import GradientControl
-from ._kernels.records import Averages, Exponents
-from ._model import Queries, ScoreModel, TiltMoments
-from ._reliability import pareto_ks, tail_length
-from ._sums.exponents import (
+from .._kernels.records import Averages, Exponents
+from .._runtime.types import Array
+from .._sums.exponents import (
     add,
     noise_exponents,
     select,
@@ -23,8 +19,12 @@ from ._sums.exponents import (
     tilt_exponents,
     value_at,
 )
-from ._sums.interface import Sums
-from ._types import Array
+from .._sums.interface import Sums
+from .._tilts.pareto import pareto_ks, tail_length
+from .._validation.checks import first_offender
+from .batches import Fields
+from .control_variate import GradientControl
+from .model import Queries, ScoreModel, TiltMoments
 
 # The size of a log total from which its rounding is worth a second pass.
 _FAR = 1e4

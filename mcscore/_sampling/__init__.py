@@ -1,0 +1,1 @@
+"""Makes samples: by reverse diffusion, or from a potential by tempering."""

@@ -1,0 +1,1 @@
+"""What a tilt does to a query or a distribution, and whether to trust that."""

@@ -1,0 +1,1 @@
+"""Checks what users pass in: values, shapes and tensors."""
