@@ -8,7 +8,7 @@ import numpy as np
 from common import duration, normal_samples, ratio, repeated
 from distributed import Client, LocalCluster
 
-from mcscore._kernels.records import Averages, Exponents
+from mcscore._kernels.score.records import Averages, Exponents
 from mcscore.distributed import ShardedEstimator
 
 POINTS, TILTS = normal_samples(256, 10), 0.1 * normal_samples(32, 10)

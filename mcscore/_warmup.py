@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import roll
-from ._kernels.dense import dense_sums
+from ._kernels.score.dense import dense_sums
 from ._models.estimator import ScoreEstimator
 
 

@@ -10,15 +10,15 @@ import numpy as np
 from distributed import Client, get_client
 from numpy.typing import DTypeLike
 
-from ._kernels.records import Exponents
+from ._kernels.score.records import Exponents
 from ._models.arguments import check_sample_shape, sample_table, settle
 from ._models.control_variate import GradientControl, information_sum
 from ._models.importance import SampleModel
 from ._runtime.types import Array
-from ._sums.cluster import gather_in_order
+from ._sums.dask.map_reduce import gather_in_order
+from ._sums.dask.sharded import Blocks, ShardedSums
 from ._sums.exponents import value_at
 from ._sums.local import LocalSums, Settings
-from ._sums.sharded import Blocks, ShardedSums
 from ._validation.checks import as_log_weights, as_real, check_one_each, check_some_weight
 
 __all__ = ["ShardedEstimator"]

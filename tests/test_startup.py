@@ -27,7 +27,7 @@ def copy_package(folder):
 def test_import_is_light():
     loaded = python(
         "import sys, mcscore, mcscore.roll\n"
-        "from mcscore._kernels.dense import dense_sums\n"
+        "from mcscore._kernels.score.dense import dense_sums\n"
         "assert not dense_sums.signatures\n"
         "print(*sys.modules)"
     ).split()
@@ -45,7 +45,7 @@ def test_an_edit_to_a_callee_never_runs_stale_code(tmp_path):
 
 def test_no_writable_cache_and_no_vector_instructions(tmp_path):
     # A file in a folder's place stops even root from writing there.
-    (copy_package(tmp_path) / "_kernels/__pycache__").touch()
+    (copy_package(tmp_path) / "_kernels/score/__pycache__").touch()
     (blocked := tmp_path / "home").touch()
     code = (
         "import numpy as np, mcscore\n"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._runtime.types import Array
-from .._sums.choice import TREE_DIMENSIONS, choose_method
 from .._sums.local import Settings
+from .._sums.methods.choice import TREE_DIMENSIONS, choose_method
 from .._validation.checks import check_choice, check_finite, positive_number
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4}

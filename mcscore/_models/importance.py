@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.records import Averages, Exponents
+from .._kernels.score.records import Averages, Exponents
 from .._runtime.types import Array
 from .._sums.exponents import (
     add,
@@ -19,7 +19,7 @@ from .._sums.exponents import (
     tilt_exponents,
     value_at,
 )
-from .._sums.interface import Sums
+from .._sums.protocol import Sums
 from .._tilts.pareto import pareto_ks, tail_length
 from .._validation.checks import first_offender
 from .batches import Fields

@@ -20,7 +20,7 @@ _OPTIONS: dict[str, Any] = {
 
 def _source_digest() -> str:
     package = Path(__file__).parent.parent
-    sources = sorted([*package.glob("_runtime/*.py"), *package.glob("_kernels/*.py")])
+    sources = sorted([*package.glob("_runtime/**/*.py"), *package.glob("_kernels/**/*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

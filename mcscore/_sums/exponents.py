@@ -6,7 +6,7 @@ X given u is a tilt of p with θ = αu/σ² and λ = α²/σ², so tilting first
 
 import numpy as np
 
-from .._kernels.records import Exponents
+from .._kernels.score.records import Exponents
 from .._runtime.types import Array
 
 

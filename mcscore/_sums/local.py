@@ -5,16 +5,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._kernels.records import Averages, Exponents
+from .._kernels.score.records import Averages, Exponents
 from .._runtime.types import Array
 from .._validation.checks import check_quantities
-from .choice import factoring_wins, queries_fill_lanes
-from .columns import ByColumn
-from .dense import Dense, cutoff_for
 from .exponents import add, select, value_at
-from .factored import factored_sweep
-from .interface import reshape, shares_of
-from .tree import Hierarchy
+from .methods.choice import factoring_wins, queries_fill_lanes
+from .methods.columns import ByColumn
+from .methods.dense import Dense, cutoff_for
+from .methods.factored import factored_sweep
+from .methods.tree import Hierarchy
+from .protocol import reshape, shares_of
 
 # Second moments may be far smaller than rounding in the first, so they drop almost nothing.
 _DEEP_CUTOFF = 500.0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._kernels.isj import FREQUENCIES, GRID, bin_linearly, isj_residual
+from .._kernels.roll.isj import FREQUENCIES, GRID, bin_linearly, isj_residual
 from .._runtime.types import Array
 from .._validation.checks import LARGEST_VALUE, check_choice, positive_number
 from ._batch import NEGATIVE, one_class

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import logistic, quantile
-from .._kernels.logistic import CHUNK, SCORES, SUMS, WEIGHTS, WIDTH
+from .._kernels.roll import logistic, quantile
+from .._kernels.roll.logistic import CHUNK, SCORES, SUMS, WEIGHTS, WIDTH
 from .._runtime.threads import run
 from .._runtime.types import Array
 from .._validation.checks import as_real, check_finite, check_weights, first_offender

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._kernels.logistic import DEVIATION, MEAN, SCORES, WEIGHTS
+from .._kernels.roll.logistic import DEVIATION, MEAN, SCORES, WEIGHTS
 from .._runtime.types import Array
 from .._validation.checks import check_choice
 from ._bandwidth import RULES, apply_rule, check_width

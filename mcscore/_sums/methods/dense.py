@@ -5,11 +5,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from .._kernels.dense import HALF_SQUARE, LOG_WEIGHT, POINT, Packed, dense_sums, workspace
-from .._kernels.records import Averages, Exponents
-from .._runtime.exp import LOG2_E
-from .._runtime.types import Array
-from .._runtime.vector import lanes_for
+from ..._kernels.score.dense import HALF_SQUARE, LOG_WEIGHT, POINT, Packed, dense_sums, workspace
+from ..._kernels.score.records import Averages, Exponents
+from ..._runtime.exp import LOG2_E
+from ..._runtime.types import Array
+from ..._runtime.vector import lanes_for
 from .choice import dense_ns, float64_wins
 from .tasks import count_segments, run_segments
 

@@ -10,12 +10,12 @@ import dask.array as da
 import numpy as np
 from distributed import Client, Future
 
-from .._kernels.records import Averages, Exponents
-from .._runtime.types import Array
-from .._validation.checks import check_quantities_shape
-from .cluster import Call, Combine, gather_in_order, map_reduce
-from .interface import keep_largest, merge, shares_of, stack
-from .local import LocalSums
+from ..._kernels.score.records import Averages, Exponents
+from ..._runtime.types import Array
+from ..._validation.checks import check_quantities_shape
+from ..local import LocalSums
+from ..protocol import keep_largest, merge, shares_of, stack
+from .map_reduce import Call, Combine, gather_in_order, map_reduce
 
 
 class Blocks(NamedTuple):

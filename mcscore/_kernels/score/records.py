@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._runtime.types import Array
+from ..._runtime.types import Array
 
 
 class Exponents(NamedTuple):

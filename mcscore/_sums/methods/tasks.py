@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._kernels.records import Averages
-from .._runtime.threads import LONGEST_TASK_NS, SHORTEST_TASK_NS, run
-from .interface import merge, reshape
+from ..._kernels.score.records import Averages
+from ..._runtime.threads import LONGEST_TASK_NS, SHORTEST_TASK_NS, run
+from ..protocol import merge, reshape
 
 # With fewer blocks of queries than this, the samples are cut too, to keep every core busy.
 ENOUGH_TASKS = 32

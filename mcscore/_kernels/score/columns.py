@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._runtime.exp import LN_2, LOG2_E, exp2_above
-from .._runtime.jit import kernel, step
-from .._runtime.types import Array
-from .._runtime.vector import LANES, fma, full, item, lane_max, lane_sum, load, maximum, store
+from ..._runtime.exp import LN_2, LOG2_E, exp2_above
+from ..._runtime.jit import kernel, step
+from ..._runtime.types import Array
+from ..._runtime.vector import LANES, fma, full, item, lane_max, lane_sum, load, maximum, store
 from .records import Averages, Exponents
 
 # A multiple of every vector width; long enough to hide the sum across lanes that ends a tile.

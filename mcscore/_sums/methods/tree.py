@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from .._kernels.records import Averages, Exponents
-from .._kernels.tree_build import Tree
-from .._kernels.tree_query import SCALE, SUMS_WIDTH, TOTAL, tree_sums, workspace
-from .._runtime.exp import LN_2, LOG2_E
-from .._runtime.memory import aligned_zeros
-from .._runtime.threads import run
-from .._runtime.types import Array
+from ..._kernels.score.records import Averages, Exponents
+from ..._kernels.score.tree_build import Tree
+from ..._kernels.score.tree_query import SCALE, SUMS_WIDTH, TOTAL, tree_sums, workspace
+from ..._runtime.exp import LN_2, LOG2_E
+from ..._runtime.memory import aligned_zeros
+from ..._runtime.threads import run
+from ..._runtime.types import Array
 from .choice import tree_ns
 from .tasks import ENOUGH_TASKS
 from .tree_build import LEAF, split, weigh

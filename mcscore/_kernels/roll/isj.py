@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from .._runtime.exp import LOG2_E, exp2_above
-from .._runtime.jit import kernel, step
-from .._runtime.types import Array
-from .._runtime.vector import LANES, fma, full, item, lane_sum, load
+from ..._runtime.exp import LOG2_E, exp2_above
+from ..._runtime.jit import kernel, step
+from ..._runtime.types import Array
+from ..._runtime.vector import LANES, fma, full, item, lane_sum, load
 
 GRID = 1024
 # Frequencies 1 … GRID − 1, padded to whole vectors.

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._runtime.exp import LOG2_E, exp2_above
-from .._runtime.jit import kernel, step
-from .._runtime.memory import aligned_zeros
-from .._runtime.types import Array
-from .._runtime.vector import LANES, Vector, fma, full, item, lanes_above, load, maximum, store
+from ..._runtime.exp import LOG2_E, exp2_above
+from ..._runtime.jit import kernel, step
+from ..._runtime.memory import aligned_zeros
+from ..._runtime.types import Array
+from ..._runtime.vector import LANES, Vector, fma, full, item, lanes_above, load, maximum, store
 from .products import SQUARES, TOTAL, VALUES, add_weighted, write_lane
 from .records import Averages, Exponents
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import Client, Future, get_worker, wait
 
-from .local import LocalSums
+from ..local import LocalSums
 
 # Results merged by one task. Two levels then serve 64 workers.
 _FAN_IN = 8

@@ -6,10 +6,10 @@ squared weight, then the weighted sums of k values. k is even.
 
 import math
 
-from .._runtime.exp import LN_2
-from .._runtime.jit import step
-from .._runtime.types import Array
-from .._runtime.vector import LANES, Vector, add_to, fma, full, item, load, store
+from ..._runtime.exp import LN_2
+from ..._runtime.jit import step
+from ..._runtime.types import Array
+from ..._runtime.vector import LANES, Vector, add_to, fma, full, item, load, store
 from .records import Averages
 
 TOTAL, SQUARES, VALUES = 0, 1, 2

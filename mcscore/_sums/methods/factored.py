@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from .._kernels.factored import CUTOFF, TILE, Slab, factored_sums, tilt_factors, workspace
-from .._kernels.records import Averages, Exponents
-from .._runtime.exp import LN_2
-from .._runtime.memory import aligned_zeros
-from .._runtime.threads import run
-from .._runtime.types import Array
-from .._runtime.vector import LANES
+from ..._kernels.score.factored import CUTOFF, TILE, Slab, factored_sums, tilt_factors, workspace
+from ..._kernels.score.records import Averages, Exponents
+from ..._runtime.exp import LN_2
+from ..._runtime.memory import aligned_zeros
+from ..._runtime.threads import run
+from ..._runtime.types import Array
+from ..._runtime.vector import LANES
+from ..protocol import merge, stack
 from .choice import factor_ns, factored_ns
-from .interface import merge, stack
 from .tasks import count_segments, run_segments
 
 # The tilts' factors that are held at once: 6 MB.

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from .._runtime.jit import kernel, step
-from .._runtime.types import Array
+from ..._runtime.jit import kernel, step
+from ..._runtime.types import Array
 from .logistic import (
     ABOVE,
     BELOW,

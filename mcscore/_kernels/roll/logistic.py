@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
-from .._runtime.exp import LOG2_E, exp2_above
-from .._runtime.jit import kernel, step
-from .._runtime.types import Array
-from .._runtime.vector import (
+from ..._runtime.exp import LOG2_E, exp2_above
+from ..._runtime.jit import kernel, step
+from ..._runtime.types import Array
+from ..._runtime.vector import (
     fma,
     full,
     lane_max,

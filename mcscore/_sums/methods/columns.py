@@ -5,13 +5,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._kernels.columns import TILE, Columns, Statistic, column_best, column_exponents, column_sums
-from .._kernels.records import Averages, Exponents
-from .._runtime.memory import aligned_zeros
-from .._runtime.threads import run
-from .._runtime.types import Array
+from ..._kernels.score.columns import (
+    TILE,
+    Columns,
+    Statistic,
+    column_best,
+    column_exponents,
+    column_sums,
+)
+from ..._kernels.score.records import Averages, Exponents
+from ..._runtime.memory import aligned_zeros
+from ..._runtime.threads import run
+from ..._runtime.types import Array
+from ..protocol import keep_largest
 from .choice import column_ns
-from .interface import keep_largest
 from .tasks import count_segments, run_segments
 
 _NO_PAIRS = np.empty((0, 2), np.int64)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
-from .._kernels.chebyshev import NODES, ORDER, TO_COEFFICIENTS
-from .._kernels.tree_build import (
+from ..._kernels.score.chebyshev import NODES, ORDER, TO_COEFFICIENTS
+from ..._kernels.score.tree_build import (
     BATCH,
     BOX_WIDTH,
     CHILD,
@@ -30,9 +30,9 @@ from .._kernels.tree_build import (
     add_sample_moments,
     split_nodes,
 )
-from .._runtime.memory import aligned_zeros
-from .._runtime.threads import run
-from .._runtime.types import Array
+from ..._runtime.memory import aligned_zeros
+from ..._runtime.threads import run
+from ..._runtime.types import Array
 
 # Summing this many samples costs a few visits to a node, and reads memory in long runs.
 LEAF = 256

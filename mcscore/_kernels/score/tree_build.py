@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._runtime.jit import kernel
-from .._runtime.types import Array
-from .._runtime.vector import (
+from ..._runtime.jit import kernel
+from ..._runtime.types import Array
+from ..._runtime.vector import (
     LANES,
     add_to,
     full,

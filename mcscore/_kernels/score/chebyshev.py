@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._runtime.jit import step
-from .._runtime.types import Array
-from .._runtime.vector import Vector, fma, full, item, load_lanes
+from ..._runtime.jit import step
+from ..._runtime.types import Array
+from ..._runtime.vector import Vector, fma, full, item, load_lanes
 
 # Enough for a box about five noise levels wide at a tolerance of 1e-9, and a whole number of
 # registers at every vector width.

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._kernels.records import Averages, Exponents
+from .._kernels.score.records import Averages, Exponents
 from .._runtime.types import Array
 
 

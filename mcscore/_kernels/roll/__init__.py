@@ -1,0 +1,1 @@
+"""Compiled sums for the ROLL loss and its bandwidths."""

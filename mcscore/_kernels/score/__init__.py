@@ -1,0 +1,1 @@
+"""Compiled weighted sums over samples. They know exponents, not noise levels."""

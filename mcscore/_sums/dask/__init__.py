@@ -1,0 +1,1 @@
+"""Sums over samples that stay on the workers of a Dask cluster."""

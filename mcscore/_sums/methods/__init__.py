@@ -1,0 +1,1 @@
+"""The ways to do a sum. Each lays the samples out and runs its kernel."""
