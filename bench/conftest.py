@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from mcscore._comparison import PAUSE_SECONDS, timed
+from mcscore._cli.comparison import PAUSE_SECONDS, timed
 
 TABLES = defaultdict(list)
 

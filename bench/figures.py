@@ -9,7 +9,7 @@ from common import noised
 from matplotlib.figure import Figure
 
 from mcscore import ReliabilityWarning, ScoreEstimator
-from mcscore._comparison import contenders, make_problem, timed, two_modes
+from mcscore._cli.comparison import contenders, make_problem, timed, two_modes
 
 
 def scaling(path):

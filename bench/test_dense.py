@@ -5,7 +5,7 @@ import pytest
 from common import duration, noised, normal_samples, ratio, repeated
 
 from mcscore import ScoreEstimator
-from mcscore._comparison import numpy_denoiser, torch_denoiser
+from mcscore._cli.comparison import numpy_denoiser, torch_denoiser
 
 SIZES = [
     (2, 100_000, 1024, 0.5),

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from common import duration, normal_samples, ratio
 
-from mcscore._cli.files import read_table
-from mcscore._cli.samples import Selection, local_samples
-from mcscore._cli.table import Dialect
+from mcscore.io._files import read_table
+from mcscore.io._samples import Selection, local_samples
+from mcscore.io._table import Dialect
 
 SCORE = "x = np.random.rand(50_000, {}); mcscore.ScoreEstimator(x).score(x[:64], 0.5)"
 JOBS = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from common import duration, normal_samples, ratio
 
-from mcscore._comparison import contenders, make_problem, two_modes
+from mcscore._cli.comparison import contenders, make_problem, two_modes
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
 

@@ -7,7 +7,7 @@ import pytest
 from common import duration, noised, normal_samples, ratio
 
 from mcscore import ScoreEstimator
-from mcscore._comparison import torch_denoiser
+from mcscore._cli.comparison import torch_denoiser
 
 SIGMAS = [0.9, 0.5, 0.2, 0.05, 0.01]
 QUERIES = 10_000

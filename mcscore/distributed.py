@@ -11,7 +11,7 @@ from distributed import Client, get_client
 from numpy.typing import DTypeLike
 
 from ._kernels.score.records import Exponents
-from ._models.arguments import check_sample_shape, sample_table, settle
+from ._models.arguments import check_sample_shape, resolve_settings, sample_table
 from ._models.control_variate import GradientControl, information_sum
 from ._models.importance import SampleModel
 from ._runtime.types import Array
@@ -72,7 +72,9 @@ class ShardedEstimator(SampleModel):
                 check_one_each(name, array.shape, len(samples))
         blocks = Blocks(client, samples.chunks[0])
         d = math.prod(samples.shape[1:])
-        settings = settle(max(blocks.sizes), d, gradients is not None, method, rtol, dtype)
+        settings = resolve_settings(
+            max(blocks.sizes), d, gradients is not None, method, rtol, dtype
+        )
         self._client, self._settings = client, settings
         self._arrays = [
             None if array is None else blocks.align(array)

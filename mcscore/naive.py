@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from ._models.arguments import check_sample_shape
 from ._runtime.types import Array
-from ._validation import checks as _checks
-from ._validation import shapes as _shapes
+from ._validation import checks, shapes
 
 __all__ = ["denoise", "score"]
 
@@ -44,9 +43,9 @@ def denoise(
     ndarray, shape batch + event
     """
     samples, u, sigma, alpha = _line_up(samples, u, sigma, alpha)
-    v, s = _shapes.one_tilt(v, s, samples.shape[1:])
-    log_weights = _checks.as_log_weights(weights, None, len(samples))
-    _checks.check_some_weight(log_weights.max())
+    v, s = shapes.one_tilt(v, s, samples.shape[1:])
+    log_weights = checks.as_log_weights(weights, None, len(samples))
+    checks.check_some_weight(log_weights.max())
     present = log_weights > -np.inf
     x = samples.reshape(len(samples), -1)[present]
     log_weights = log_weights[present] + x @ v - 0.5 * s * (x**2).sum(axis=1)
@@ -96,12 +95,12 @@ def score(
 def _line_up(
     samples: ArrayLike, u: ArrayLike, sigma: ArrayLike, alpha: ArrayLike | None
 ) -> tuple[Array, Array, Array, Array]:
-    samples, u = _checks.finite_array("samples", samples), _checks.finite_array("u", u)
+    samples, u = checks.finite_array("samples", samples), checks.finite_array("u", u)
     check_sample_shape(samples.shape, None)
     event = samples.shape[1:]
-    batch = _shapes.batch_shape("u", u.shape, event, len(samples))
-    sigma, alpha = _shapes.noise_levels(sigma, alpha, u.ndim, len(event))
-    batch = _shapes.broadcast_shapes(u=batch, sigma=sigma.shape, alpha=alpha.shape)
-    _checks.check_result_size(batch, math.prod(event))
+    batch = shapes.batch_shape("u", u.shape, event, len(samples))
+    sigma, alpha = shapes.noise_levels(sigma, alpha, u.ndim, len(event))
+    batch = shapes.broadcast_shapes(u=batch, sigma=sigma.shape, alpha=alpha.shape)
+    checks.check_result_size(batch, math.prod(event))
     sigma, alpha = np.broadcast_to(sigma, batch), np.broadcast_to(alpha, batch)
     return samples, np.broadcast_to(u, batch + event), sigma, alpha

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mcscore._cli.files import read_tables
-from mcscore._cli.samples import Selection, local_samples
-from mcscore._cli.table import Dialect
+from mcscore.io._files import read_tables
+from mcscore.io._samples import Selection, local_samples
+from mcscore.io._table import Dialect
 
 X = np.array([[1.5, -2.25], [0.1, 4.0], [-3.75, 0.5]])
 ROWS = "1.5,-2.25\n0.1,4\n-3.75,0.5\n"

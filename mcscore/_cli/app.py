@@ -14,7 +14,7 @@ from .. import __version__
 from .._validation.checks import check_choice
 
 if TYPE_CHECKING:
-    from .table import Dialect
+    from ..io._table import Dialect
     from .tilting import Source
 
 _EXTRAS = {"matplotlib": "plot", "pyarrow": "parquet", "dask": "dask", "distributed": "dask"}
@@ -235,7 +235,7 @@ def roll(
 ) -> None:
     """Find a classifier's threshold and rates at a fixed false-positive rate."""
     dialect = _dialect(locals())
-    from .rates import run_roll
+    from .roll import run_roll
 
     names = [scores, labels] if weights is None else [scores, labels, weights]
     options = {"smoothing": smoothing, "normalize": normalize, "fix": fix}
@@ -263,7 +263,7 @@ def bench(
 ) -> None:
     """Time a sweep beside estimation tilt by tilt, on this machine."""
     source = _source(locals())
-    from .machine import run_bench
+    from .bench import run_bench
 
     run_bench(source, tilts, points, sigma)
 
@@ -271,13 +271,13 @@ def bench(
 @app.command("compile")
 def compile_() -> None:
     """Fill the kernel cache, for container images and clusters."""
-    from .machine import run_compile
+    from .bench import run_compile
 
     run_compile()
 
 
 def _dialect(given: dict[str, Any]) -> "Dialect":
-    from .table import Dialect
+    from ..io._table import Dialect
 
     sep, decimal = _SEPARATOR_NAMES.get(given["sep"], given["sep"]), given["decimal"]
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
@@ -288,7 +288,7 @@ def _dialect(given: dict[str, Any]) -> "Dialect":
 
 
 def _source(given: dict[str, Any]) -> "Source":
-    from .samples import Selection
+    from ..io._samples import Selection
     from .tilting import Source
 
     weights = given["weights"], given["log_weights"]

@@ -15,7 +15,7 @@ from .._models.model import ScoreModel
 from .._models.results import ReliabilityWarning, TiltSummary
 from .._runtime.types import Array
 from .output import printable, whole_file
-from .ranges import noised_limits
+from .specs import noised_limits
 
 _MOST_TILTS, _MOST_SIGMAS, _MOST_MEANS = 5, 3, 12
 _DRAWS = 1_000  # of each tilt, to choose the axis limits

@@ -16,7 +16,9 @@ from .._models.model import ScoreModel
 from .._models.results import Estimate, ReliabilityWarning, TiltSummary
 from .._runtime.types import Array
 from .._validation.checks import check_result_size
-from .files import read_table, read_tables
+from ..io._files import read_table, read_tables
+from ..io._samples import Samples, Selection, choose_roles, complete_rows, local_samples
+from ..io._table import Dialect, counted, listing, name_key
 from .output import (
     PICTURE_SUFFIXES,
     as_csv,
@@ -26,9 +28,7 @@ from .output import (
     save,
     tell_notes,
 )
-from .ranges import count_points, default_points, parse_spec, parse_tilts
-from .samples import Samples, Selection, choose_roles, complete_rows, local_samples
-from .table import Dialect, counted, listing, name_key
+from .specs import count_points, default_points, parse_spec, parse_tilts
 
 # Draws that stand for the samples when choosing points.
 _DRAWS = 4_000

@@ -21,7 +21,9 @@ def check_sample_shape(shape: tuple[int, ...], gradient_shape: tuple[int, ...] |
         raise ValueError(f"grad_log_p must have the samples' shape {shape}; found {gradient_shape}")
 
 
-def settle(count: int, d: int, gradients: bool, method: str, rtol: Any, dtype: Any) -> Settings:
+def resolve_settings(
+    count: int, d: int, gradients: bool, method: str, rtol: Any, dtype: Any
+) -> Settings:
     """Fill in the defaults, and choose the method if it is ``"auto"``."""
     try:
         dtype = np.dtype(dtype).name

@@ -12,7 +12,7 @@ from .._sampling.tempering.smc import temper
 from .._sums.exponents import value_at
 from .._sums.local import LocalSums
 from .._validation.checks import as_log_weights, as_real, check_some_weight, whole_number
-from .arguments import check_sample_shape, sample_table, settle
+from .arguments import check_sample_shape, resolve_settings, sample_table
 from .control_variate import GradientControl, information_sum
 from .importance import SampleModel
 
@@ -59,7 +59,7 @@ class ScoreEstimator(SampleModel):
         gradients = None if grad_log_p is None else as_real("grad_log_p", grad_log_p)
         check_sample_shape(points.shape, None if gradients is None else gradients.shape)
         count, d = len(points), math.prod(points.shape[1:])
-        settings = settle(count, d, gradients is not None, method, rtol, dtype)
+        settings = resolve_settings(count, d, gradients is not None, method, rtol, dtype)
         threads = None if threads is None else whole_number("threads", threads, least=1)
         logs = as_log_weights(weights, log_weights, count)
         logs -= check_some_weight(logs.max())

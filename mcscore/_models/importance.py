@@ -179,9 +179,9 @@ class SampleModel(ScoreModel):
         variances = self._variances(tilts, moments.mean, power=2)
         return shapes, _stderr(variances, moments.ess)
 
-    def _measuring(self, of: Any) -> "SampleModel":
+    def _with_quantities(self, of: Any) -> "SampleModel":
         model = copy.copy(self)
-        model._sums, model._control = self._sums.measuring(of), None
+        model._sums, model._control = self._sums.with_quantities(of), None
         return model
 
     def _draw(self, n: int, rng: np.random.Generator) -> Array:
@@ -191,7 +191,7 @@ class SampleModel(ScoreModel):
         flat = tilt_exponents(np.zeros((1, self._d)), np.zeros(1), self._sums.box)
         return float(self._sums.average(flat, ess=True).ess[0])
 
-    def _reach(self) -> Array:
+    def _support(self) -> Array:
         return self._sums.box
 
     def _width(self, fields: Collection[str]) -> int:
@@ -205,7 +205,7 @@ class SampleModel(ScoreModel):
                 f"{first_offender(sigma, sigma == 0)}. Only denoise accepts sigma = 0"
             )
 
-    def _facts(self) -> list[str]:
+    def _describe(self) -> list[str]:
         return [f"samples={self._count}", f"method={self._method!r}", f"dtype={self._dtype}"]
 
 

@@ -141,7 +141,7 @@ class GaussianMixture(ScoreModel):
     def _tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
         return np.full(len(s), -np.inf), np.zeros_like(moments.mean)
 
-    def _measuring(self, of: Any) -> ScoreModel:
+    def _with_quantities(self, of: Any) -> ScoreModel:
         raise ValueError("of gives quantities at the samples, and a GaussianMixture has none")
 
     def _marginal(self, columns: list[int]) -> ScoreModel:
@@ -161,7 +161,7 @@ class GaussianMixture(ScoreModel):
     def _untilted_ess(self) -> float:
         return np.inf
 
-    def _reach(self) -> Array:
+    def _support(self) -> Array:
         return np.outer([-np.inf, np.inf], np.ones(self._d))
 
     def _width(self, fields: Collection[str]) -> int:
@@ -170,7 +170,7 @@ class GaussianMixture(ScoreModel):
     def _check_levels(self, sigma: Array, fields: Collection[str]) -> None:
         """Accept every level: a mixture has a density without noise."""
 
-    def _facts(self) -> list[str]:
+    def _describe(self) -> list[str]:
         return [f"components={len(self._axes)}"]
 
 

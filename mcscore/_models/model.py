@@ -15,7 +15,7 @@ from .._sampling.diffusion import sample_model
 from .._sampling.schedule import Plan
 from .._tilts.mean_matching import solve_for_mean
 from .._tilts.pareto import ENOUGH_ESS, LARGEST_K, warn_of_tilts
-from .._validation import shapes as _shapes
+from .._validation import shapes
 from .._validation.checks import as_real, check_finite, check_result_size, whole_number
 from .batches import Fields, Results, query_batches, summary_batches, sweep_batches
 from .results import Estimate, TiltSummary
@@ -88,7 +88,7 @@ class ScoreModel(ABC):
         return self._s
 
     def __repr__(self) -> str:
-        facts = [f"event_shape={self._event_shape}", *self._facts()]
+        facts = [f"event_shape={self._event_shape}", *self._describe()]
         if self._s or self._v.any():
             facts += [f"v={np.array2string(self.v, separator=', ', threshold=8)}", f"s={self._s:g}"]
         return f"<{type(self).__name__}: {', '.join(facts)}>"
@@ -181,7 +181,7 @@ class ScoreModel(ABC):
         -------
         ScoreModel
         """
-        v, s = _shapes.one_tilt(v, s, self._event_shape)
+        v, s = shapes.one_tilt(v, s, self._event_shape)
         tilted = copy.copy(self)
         tilted._v, tilted._s, tilted._memo = self._v + v, self._s + s, {}
         return tilted
@@ -219,14 +219,14 @@ class ScoreModel(ABC):
             If a tilt's ESS is under min(100, half the untilted ESS).
         """
         points = as_real("points", points)
-        batch = _shapes.batch_shape("points", points.shape, self._event_shape, self._count)
-        sigma, alpha = map(np.atleast_1d, np.broadcast_arrays(*_shapes.noise_levels(sigmas, alpha)))
+        batch = shapes.batch_shape("points", points.shape, self._event_shape, self._count)
+        sigma, alpha = map(np.atleast_1d, np.broadcast_arrays(*shapes.noise_levels(sigmas, alpha)))
         if len(batch) > 1 or sigma.ndim > 1:
             raise ValueError(
                 f"points must have shape (M,) + {self._event_shape}, and sigmas and alpha shape "
                 f"(S,); found {points.shape} and {sigma.shape}"
             )
-        v, s = _shapes.tilts(v, s, self._event_shape)
+        v, s = shapes.tilts(v, s, self._event_shape)
         size = math.prod(batch)
         shape = len(s), len(sigma), size
         out = Results(ESTIMATE_FIELDS, shape, self._event_shape, self._dtype)
@@ -271,10 +271,10 @@ class ScoreModel(ABC):
         ReliabilityWarning
             If a tilt is not ``reliable``.
         """
-        v, s = _shapes.tilts(v, s, self._event_shape)
+        v, s = shapes.tilts(v, s, self._event_shape)
         model, described = self, self._event_shape
         if of is not None:
-            model, described = self._measuring(of), (math.prod(np.shape(of)[1:]),)
+            model, described = self._with_quantities(of), (math.prod(np.shape(of)[1:]),)
         count, k = len(s), math.prod(described)
         check_result_size((count,), self._d + 3 * k)
         rows = {name: np.empty(count) for name in ("log_normalizer", "kl", "ess", "pareto_k")}
@@ -326,7 +326,9 @@ class ScoreModel(ABC):
             return found.kl[0], found.mean[0], found.spread[0]
 
         target = np.broadcast_to(target, self._event_shape).ravel()
-        return start.tilt(solve_for_mean(moments, target, self._reach()).reshape(self._event_shape))
+        return start.tilt(
+            solve_for_mean(moments, target, self._support()).reshape(self._event_shape)
+        )
 
     def sample(
         self,
@@ -406,11 +408,11 @@ class ScoreModel(ABC):
     def _answer(self, u: Any, sigma: Any, alpha: Any, fields: Collection[str]) -> Fields:
         event = self._event_shape
         u = as_real("u", u)
-        batch = _shapes.batch_shape("u", u.shape, event, self._count)
-        sigma, alpha = _shapes.noise_levels(sigma, alpha, u.ndim, len(event))
+        batch = shapes.batch_shape("u", u.shape, event, self._count)
+        sigma, alpha = shapes.noise_levels(sigma, alpha, u.ndim, len(event))
         if sigma.ndim or alpha.ndim:
-            shapes = {"u's batch": batch, "sigma": sigma.shape, "alpha": alpha.shape}
-            batch = _shapes.broadcast_shapes(**shapes)
+            named = {"u's batch": batch, "sigma": sigma.shape, "alpha": alpha.shape}
+            batch = shapes.broadcast_shapes(**named)
         size = math.prod(batch)
         out = Results(fields, batch, event, self._dtype)
         check_finite("u", u)
@@ -458,7 +460,7 @@ class ScoreModel(ABC):
         """Give the tilts' Pareto k, and the standard errors of their means."""
 
     @abstractmethod
-    def _measuring(self, of: Any) -> "ScoreModel":
+    def _with_quantities(self, of: Any) -> "ScoreModel":
         """Give a model whose `TiltMoments` end with the columns of ``of``."""
 
     @abstractmethod
@@ -474,7 +476,7 @@ class ScoreModel(ABC):
         """Give the ESS of the weights alone."""
 
     @abstractmethod
-    def _reach(self) -> Array:
+    def _support(self) -> Array:
         """Give the least and greatest coordinates of the support, (2, d)."""
 
     @abstractmethod
@@ -486,5 +488,5 @@ class ScoreModel(ABC):
         """Refuse noise levels at which the fields do not exist."""
 
     @abstractmethod
-    def _facts(self) -> list[str]:
+    def _describe(self) -> list[str]:
         """Describe the model for its ``repr``."""

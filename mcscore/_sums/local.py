@@ -13,7 +13,7 @@ from .methods.choice import factoring_wins, queries_fill_lanes
 from .methods.columns import ByColumn
 from .methods.dense import Dense, cutoff_for
 from .methods.factored import factored_sweep
-from .methods.tree import Hierarchy
+from .methods.tree import KDTree
 from .protocol import reshape, shares_of
 
 # Second moments may be far smaller than rounding in the first, so they drop almost nothing.
@@ -64,7 +64,7 @@ class LocalSums:
     @cached_property
     def _method(self) -> Method:
         if self.method == "tree":
-            return Hierarchy(self.table, self.log_weights, self._rtol, self.threads)
+            return KDTree(self.table, self.log_weights, self._rtol, self.threads)
         return Dense(self.table, self.log_weights, self._d, self._dtype, self._rtol)
 
     @cached_property
@@ -126,7 +126,7 @@ class LocalSums:
             first += len(batch)
         return self.table[rng.permutation(np.concatenate(rows)), : self._d]
 
-    def measuring(self, quantities: Any, first_row: int = 0) -> "LocalSums":
+    def with_quantities(self, quantities: Any, first_row: int = 0) -> "LocalSums":
         rows = self.count if self._present is None else len(self._present)
         quantities = check_quantities(quantities, rows, first_row)
         if self._present is not None:

@@ -47,7 +47,7 @@ class Sums(Protocol):
     def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
         """Resample n points with weights w·exp(ℓ)."""
 
-    def measuring(self, quantities: Any) -> "Sums":
+    def with_quantities(self, quantities: Any) -> "Sums":
         """Give the same samples with the values x and ``quantities``."""
 
 

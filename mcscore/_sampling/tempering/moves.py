@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._runtime.types import Array
 from .path import Particles, Path
-from .proposal import Clusters
+from .proposal import StudentMixture
 
 # A stage ends when particles have, on average, moved as far as this many fresh draws would.
 _RENEWALS = 1.5
@@ -31,7 +31,7 @@ class Mover:
     def move(self, particles: Particles, beta: float) -> Particles:
         """Move the particles until they have mostly forgotten where they were."""
         n, dim = particles.x.shape
-        clusters, renewed = Clusters(particles.x, self._rng), 0.0
+        clusters, renewed = StudentMixture(particles.x, self._rng), 0.0
         for _ in range(_MOST_SWEEPS):
             fresh = self._path.evaluate(clusters.draw(n, self._rng))
             ratio = clusters.log_density(particles.x) - clusters.log_density(fresh.x)

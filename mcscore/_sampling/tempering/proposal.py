@@ -14,7 +14,7 @@ _POINTS_PER_DIMENSION = 30
 _FREEDOM = 10
 
 
-class Clusters:
+class StudentMixture:
     """k-means clusters, each with its own covariance.
 
     Attributes

@@ -57,7 +57,7 @@ def temper(
             advance(rise)
             if beta == 1 or np.abs((particles.x - path.center) / path.scale).max() > _RUNAWAY:
                 break
-        if beta == 1 and _settle(particles, mover):
+        if beta == 1 and _equilibrate(particles, mover):
             return particles.x
     cause = f"it stopped at β = {beta:.3g}" if beta < 1 else "the particles keep drifting"
     raise ValueError(
@@ -66,7 +66,7 @@ def temper(
     )
 
 
-def _settle(particles: Particles, mover: Mover) -> bool:
+def _equilibrate(particles: Particles, mover: Mover) -> bool:
     """Move the particles at the target until they stop changing, and say whether they did."""
     x, potential = particles.x, particles.potential
     middle, floor, usual = np.median(x, axis=0), 1e-9 * x.std(axis=0) + 1e-300, np.median(potential)

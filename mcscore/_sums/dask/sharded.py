@@ -107,19 +107,21 @@ class ShardedSums:
         counts, seed = rng.multinomial(n, shares_of(logs)), int(rng.integers(2**63))
         return rng.permutation(_in_order(self.reduce(partial(_draw, query, counts, seed), _join)))
 
-    def measuring(self, quantities: Any) -> "ShardedSums":
+    def with_quantities(self, quantities: Any) -> "ShardedSums":
         self._check_open()
         check_quantities_shape(np.shape(quantities), sum(self._blocks.sizes))
         aligned = self._blocks.align(quantities)
-        return ShardedSums(self._blocks, self._blocks.map(_measuring, self._futures, aligned))
+        return ShardedSums(self._blocks, self._blocks.map(_with_quantities, self._futures, aligned))
 
 
 def _count_and_box(shard: LocalSums | None) -> tuple[int, Array] | None:
     return None if shard is None else (shard.count, shard.box)
 
 
-def _measuring(first_row: int, shard: LocalSums | None, quantities: Array) -> LocalSums | None:
-    return None if shard is None else shard.measuring(quantities, first_row)
+def _with_quantities(
+    first_row: int, shard: LocalSums | None, quantities: Array
+) -> LocalSums | None:
+    return None if shard is None else shard.with_quantities(quantities, first_row)
 
 
 def _ask(method: str, arguments: tuple[Any, ...], shard: LocalSums, number: int) -> Any:

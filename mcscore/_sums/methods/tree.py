@@ -27,7 +27,7 @@ _SORT_FROM = 20_000
 _PACKET = 32
 
 
-class Hierarchy:
+class KDTree:
     """A k-d tree whose large nodes answer from their moments."""
 
     def __init__(self, samples: Array, log_weights: Array, rtol: float, threads: int | None):

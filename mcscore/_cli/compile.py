@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from . import roll
-from ._kernels.score.dense import dense_sums
-from ._models.estimator import ScoreEstimator
+from .. import roll
+from .._kernels.score.dense import dense_sums
+from .._models.estimator import ScoreEstimator
 
 
 def compile_kernels() -> str | None:

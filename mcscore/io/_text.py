@@ -13,8 +13,8 @@ import pandas as pd
 from numpy.lib import NumpyVersion
 
 from .._runtime.types import Array
-from .layout import WHITESPACE, Layout, Row, find_layout, split_rows
-from .table import MISSING, Dialect, Table, counted
+from ._layout import WHITESPACE, Layout, Row, find_layout, split_rows
+from ._table import MISSING, Dialect, Table, counted
 
 # Lines that decide the layout. Every line is then checked against it.
 _HEAD = 200

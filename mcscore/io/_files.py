@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from .._runtime.types import Array
-from .table import Dialect, Table, counted, join_tables, name_key
-from .text import read_text
+from ._table import Dialect, Table, counted, join_tables, name_key
+from ._text import read_text
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods")

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from .. import roll
+from ..io._files import read_table
+from ..io._samples import check_weights, complete_rows
+from ..io._table import Dialect, Table, as_text, listing, name_key
 from ..roll._bandwidth import RULES
-from .files import read_table
 from .output import PICTURE_SUFFIXES, check_destination, print_table, save, tell_notes
-from .ranges import parse_spec
-from .samples import check_weights, complete_rows
-from .table import Dialect, Table, as_text, listing, name_key
+from .specs import parse_spec
 
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 

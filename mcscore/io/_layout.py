@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from .table import MISSING, Dialect, counted
+from ._table import MISSING, Dialect, counted
 
 WHITESPACE = " "
 # What a number found by each is worth: a comma may be a decimal mark, and a space part of a text.
