@@ -4,9 +4,10 @@ from . import naive
 from ._models.estimator import ScoreEstimator
 from ._models.mixture import GaussianMixture
 from ._models.model import ScoreModel
-from ._models.results import Estimate, ReliabilityWarning, TiltSummary
+from ._models.results import Estimate, TiltSummary
 from ._sampling.diffusion import reverse_diffusion
 from ._tilts.query_map import map_query, tilt_denoiser, tilt_score
+from ._validation.reliability import ReliabilityWarning
 
 __version__ = "1.0.0"
 

@@ -13,18 +13,21 @@ from numpy.typing import DTypeLike
 from ._kernels.score.records import Exponents
 from ._models.arguments import check_sample_shape, resolve_settings, sample_table
 from ._models.control_variate import GradientControl, information_sum
-from ._models.importance import SampleModel
+from ._models.importance import ImportanceBackend
+from ._models.model import ScoreModel
 from ._runtime.types import Array
 from ._sums.dask.map_reduce import gather_in_order
 from ._sums.dask.sharded import Blocks, ShardedSums
 from ._sums.exponents import value_at
-from ._sums.local import LocalSums, Settings
+from ._sums.local import LocalSums
+from ._sums.methods.choice import Settings
+from ._sums.store import weighted_store
 from ._validation.checks import as_log_weights, as_real, check_one_each, check_some_weight
 
 __all__ = ["ShardedEstimator"]
 
 
-class ShardedEstimator(SampleModel):
+class ShardedEstimator(ScoreModel):
     """A `ScoreEstimator` whose samples stay on the workers of a Dask cluster.
 
     Each block of rows is prepared once, on a worker. A call sends queries out and brings partial
@@ -45,8 +48,7 @@ class ShardedEstimator(SampleModel):
     mcscore.ScoreModel : the methods.
     """
 
-    # Each batch is a round trip through the scheduler.
-    _batch_numbers = 2**17
+    _backend: ImportanceBackend
 
     def __init__(
         self,
@@ -75,7 +77,7 @@ class ShardedEstimator(SampleModel):
         settings = resolve_settings(
             max(blocks.sizes), d, gradients is not None, method, rtol, dtype
         )
-        self._client, self._settings = client, settings
+        self._client, self._options = client, {"method": method, "rtol": rtol, "dtype": dtype}
         self._arrays = [
             None if array is None else blocks.align(array)
             for array in (samples, weights, log_weights, gradients)
@@ -90,7 +92,12 @@ class ShardedEstimator(SampleModel):
         if gradients is not None:
             information, total = self._sharded.reduce(partial(_information, d), _add_pairs)
             control = GradientControl(information / total)
-        super().__init__(self._sharded, samples.shape, settings.dtype, settings.method, control)
+        super().__init__(ImportanceBackend(self._sharded, samples.shape, settings, control))
+
+    @property
+    def method(self) -> str:
+        """As for `ScoreEstimator`."""
+        return self._backend.method
 
     @property
     def samples(self) -> da.Array:
@@ -100,7 +107,7 @@ class ShardedEstimator(SampleModel):
     @property
     def log_weights(self) -> da.Array:
         """The normalised log weights with the tilt included, as a Dask array; shape (N,)."""
-        logs = partial(_tilted_logs, *self._own_total(exact=True), self._top)
+        logs = partial(_tilted_logs, *self._backend.own_total(exact=True), self._top)
         columns = [None if a is None else a.to_delayed().ravel() for a in self._arrays[:3]]
         pieces = [
             da.from_delayed(
@@ -127,10 +134,10 @@ class ShardedEstimator(SampleModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the recipe, to be built again on the receiver's current client."""
-        return _rebuild, (self._arrays, self._settings, self.v, self.s)
+        return _rebuild, (self._arrays, self._options, self.v, self.s)
 
     def _marginal(self, columns: list[int]) -> "ShardedEstimator":
-        some = self.samples.reshape(-1, self._d)[:, columns]
+        some = self.samples.reshape(-1, self._backend.d)[:, columns]
         return ShardedEstimator(some, log_weights=self.log_weights, client=self._client)
 
 
@@ -151,9 +158,9 @@ def _with_known_sizes(array: Any, client: Client) -> da.Array:
         return array.copy().compute_chunk_sizes()
 
 
-def _rebuild(arrays: list[Any], settings: Settings, v: Array, s: float) -> ShardedEstimator:
-    options = dict(zip(["weights", "log_weights", "grad_log_p"], arrays[1:], strict=True))
-    return ShardedEstimator(arrays[0], **options, **settings._asdict()).tilt(v, s)
+def _rebuild(arrays: list[Any], options: dict[str, Any], v: Array, s: float) -> ShardedEstimator:
+    others = dict(zip(["weights", "log_weights", "grad_log_p"], arrays[1:], strict=True))
+    return ShardedEstimator(arrays[0], **others, **options).tilt(v, s)
 
 
 def _largest_log_weight(first_row: int, weights: Any, log_weights: Any) -> float:
@@ -176,7 +183,9 @@ def _build(
     if not (logs > -np.inf).any():
         return None
     # Blocks are built side by side, so each takes one of the worker's threads.
-    return LocalSums(table, logs, math.prod(samples.shape[1:]), settings, threads=1).build()
+    return LocalSums(
+        *weighted_store(table, settings.problem.d, logs), settings, threads=1
+    ).prepare()
 
 
 def _tilted_logs(
@@ -187,7 +196,7 @@ def _tilted_logs(
 
 
 def _information(d: int, shard: LocalSums, number: int) -> tuple[Array, float]:
-    return information_sum(shard.table[:, d:], shard.log_weights)
+    return information_sum(shard.store.table[:, d:], shard.weights.logs)
 
 
 def _add_pairs(pairs: list[tuple[Array, float]]) -> tuple[Any, float]:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from numpy.typing import ArrayLike
 
-from ._models.model import ScoreModel
+from ._models.model import ScoreModel, backend_of, marginal_of
 from ._models.results import TiltSummary
 from ._runtime.types import Array
 from ._validation.checks import finite_array
@@ -54,11 +54,10 @@ def score_field(
     -------
     matplotlib.axes.Axes
     """
-    columns = _columns(columns, model._d)
-    if columns != list(range(model._d)):
-        model = model._marginal(columns)
+    columns = _columns(columns, backend_of(model).d)
+    model = marginal_of(model, columns)
     if limits is None:
-        noised = model._tilt_moments(np.zeros((1, len(columns))), np.zeros(1))
+        noised = backend_of(model).own_moments()
         center = np.sqrt(max(1 - sigma**2, 0)) * noised.mean[0]
         reach = 3.5 * np.sqrt(max(1 - sigma**2, 0) * noised.spread[0] + sigma**2)
         limits = list(zip(center - reach, center + reach, strict=True))

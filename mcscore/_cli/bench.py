@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from .._models.results import ReliabilityWarning
 from .._runtime.threads import usable_cores
+from .._validation.reliability import ReliabilityWarning
 from .comparison import contenders, make_problem, timed, two_modes
 from .compile import compile_kernels
 from .output import print_table, tell, tell_notes

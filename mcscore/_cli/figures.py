@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 
 from .. import plot
 from .._models.model import ScoreModel
-from .._models.results import ReliabilityWarning, TiltSummary
+from .._models.results import TiltSummary
 from .._runtime.types import Array
+from .._validation.reliability import ReliabilityWarning
 from .output import printable, whole_file
 from .specs import noised_limits
 

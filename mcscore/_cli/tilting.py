@@ -13,9 +13,10 @@ import pandas as pd
 
 from .._models.estimator import ScoreEstimator
 from .._models.model import ScoreModel
-from .._models.results import Estimate, ReliabilityWarning, TiltSummary
+from .._models.results import Estimate, TiltSummary
 from .._runtime.types import Array
 from .._validation.checks import check_result_size
+from .._validation.reliability import ReliabilityWarning
 from ..io._files import read_table, read_tables
 from ..io._samples import Samples, Selection, choose_roles, complete_rows, local_samples
 from ..io._table import Dialect, counted, listing, name_key

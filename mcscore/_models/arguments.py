@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._runtime.types import Array
-from .._sums.local import Settings
-from .._sums.methods.choice import TREE_DIMENSIONS, choose_method
+from .._sums.methods.choice import Settings, choose_method
+from .._sums.methods.method import Problem
 from .._validation.checks import check_choice, check_finite, positive_number
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4}
@@ -33,16 +33,7 @@ def resolve_settings(
     rtol = _DEFAULT_RTOL[dtype.name] if rtol is None else positive_number("rtol", rtol)
     if rtol >= 1:
         raise ValueError(f"rtol must be below 1; found {rtol}")
-    if check_choice("method", method, ("auto", "dense", "tree")) == "auto":
-        method = choose_method(count, d, dtype.itemsize, gradients)
-    if method == "tree" and d > TREE_DIMENSIONS:
-        raise ValueError(
-            f"method='tree' is for at most {TREE_DIMENSIONS} dimensions, and the samples have "
-            f"{d}; use 'dense' or 'auto'"
-        )
-    if method == "tree" and gradients:
-        raise ValueError("method='tree' does not take grad_log_p; use 'dense' or 'auto'")
-    return Settings(method, dtype, rtol)
+    return choose_method(method, Problem(count, d, gradients, dtype, rtol))
 
 
 def sample_table(samples: Array, gradients: Array | None, first_row: int = 0) -> Array:

@@ -1,8 +1,4 @@
-"""Makes room for a call's results, and cuts its work into batches that bound its memory.
-
-``budget`` is roughly the count of numbers in one working array, and ``width`` the count that one
-query needs.
-"""
+"""Lines up a call's queries, and works through them in batches that bound its memory."""
 
 import math
 from collections.abc import Collection
@@ -10,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.progress import progress_bar
+from .._runtime.threads import even_slices
 from .._runtime.types import Array
-from .._validation.checks import check_result_size
-
-Fields = dict[str, Array]
+from .._validation import shapes
+from .._validation.checks import as_real, check_finite, check_result_size
+from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries
 
 # Queries that give every thread several blocks, and how far wide ones may overrun the budget.
 _BUSY_QUERIES, _OVERRUN = 528, 32
@@ -21,10 +19,9 @@ _BUSY_QUERIES, _OVERRUN = 528, 32
 _FEWEST_TILTS, _MOST_TILTS, _TILT_NUMBERS = 8, 128, 4096
 # Points share each tilt's exponentials in turn. A sweep has few working arrays, so larger ones.
 _FEWEST_POINTS, _SWEEP_OVERRUN = 264, 8
-_MOST_SUMMARY_ROWS = 256
 
 
-class Results:
+class _Results:
     """Arrays for the named fields, filled in flattened form."""
 
     def __init__(
@@ -36,9 +33,9 @@ class Results:
     ) -> None:
         d = math.prod(event)
         tails = {"denoised": event, "score": event, "stderr": event, "covariance": (d, d)}
-        shapes = {name: tails.get(name, ()) for name in fields}
-        check_result_size(batch, sum(map(math.prod, shapes.values())), dtype.itemsize)
-        self._arrays = {name: np.empty(batch + tail, dtype) for name, tail in shapes.items()}
+        sizes = {name: tails.get(name, ()) for name in fields}
+        check_result_size(batch, sum(map(math.prod, sizes.values())), dtype.itemsize)
+        self._arrays = {name: np.empty(batch + tail, dtype) for name, tail in sizes.items()}
 
     def fill(self, flat_batch: tuple[int, ...], where: Any, found: Fields) -> None:
         """Write the fields of part of the batch, as if the batch had the shape ``flat_batch``."""
@@ -52,26 +49,62 @@ class Results:
         return {name: array[()] for name, array in self._arrays.items()}
 
 
-def query_batches(count: int, width: int, budget: int) -> list[slice]:
-    """Cut up queries."""
-    return _even_slices(count, max(budget // width, min(_BUSY_QUERIES, _OVERRUN * budget // width)))
+def answer(backend: Backend, u: Any, sigma: Any, alpha: Any, fields: Collection[str]) -> Fields:
+    """Give the named fields of an `Estimate`."""
+    event, u = backend.event_shape, as_real("u", u)
+    batch = shapes.batch_shape("u", u.shape, event, backend.count)
+    sigma, alpha = shapes.noise_levels(sigma, alpha, u.ndim, len(event))
+    if sigma.ndim or alpha.ndim:
+        named = {"u's batch": batch, "sigma": sigma.shape, "alpha": alpha.shape}
+        batch = shapes.broadcast_shapes(**named)
+    size = math.prod(batch)
+    out = _Results(fields, batch, event, backend.dtype)
+    check_finite("u", u)
+    backend.check_levels(sigma, fields)
+    if u.shape != batch + event:
+        u = np.broadcast_to(u, batch + event)
+    u = u.reshape(size, backend.d)
+    sigma, alpha = (a if a.ndim == 0 else np.broadcast_to(a, batch).ravel() for a in (sigma, alpha))
+
+    budget, width = backend.batch_numbers, backend.width(fields)
+    longest = max(budget // width, min(_BUSY_QUERIES, _OVERRUN * budget // width))
+    for part in even_slices(size, longest):
+        points = np.ascontiguousarray(u[part], np.float64)
+        levels = (a[part] if a.ndim else np.full(len(points), a) for a in (sigma, alpha))
+        queries = Queries(points, *levels)
+        out.fill((size,), part, backend.estimate(queries, fields) | {"sigma": queries.sigma})
+    return out.fields()
 
 
-def sweep_batches(
-    tilts: int, points: int, width: int, budget: int
-) -> tuple[list[slice], list[slice]]:
-    """Cut up a sweep's tilts and its points."""
-    together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(tilts, 1))
-    longest = max(_SWEEP_OVERRUN * budget // (together * width), _FEWEST_POINTS)
-    return _even_slices(tilts, together), _even_slices(points, longest)
+def sweep(
+    backend: Backend, points: Any, sigmas: Any, alpha: Any, v: Array, s: Array, progress: bool
+) -> tuple[Fields, Array]:
+    """Give the fields of an `Estimate` with batch (T, S, M), and each tilt's ESS."""
+    event, points = backend.event_shape, as_real("points", points)
+    batch = shapes.batch_shape("points", points.shape, event, backend.count)
+    sigma, alpha = map(np.atleast_1d, np.broadcast_arrays(*shapes.noise_levels(sigmas, alpha)))
+    if len(batch) > 1 or sigma.ndim > 1:
+        raise ValueError(
+            f"points must have shape (M,) + {event}, and sigmas and alpha shape (S,); "
+            f"found {points.shape} and {sigma.shape}"
+        )
+    size = math.prod(batch)
+    shape, flat = (len(s), len(sigma), size), (len(s), len(sigma) * size)
+    out = _Results(ESTIMATE_FIELDS, shape, event, backend.dtype)
+    points = check_finite("points", points).reshape(size, backend.d)
+    backend.check_levels(sigma, ESTIMATE_FIELDS)
 
-
-def summary_batches(tilts: int, width: int, budget: int) -> list[slice]:
-    """Cut up a summary's tilts."""
-    return _even_slices(tilts, min(budget // width, _MOST_SUMMARY_ROWS))
-
-
-def _even_slices(count: int, longest: int) -> list[slice]:
-    """Cut ``range(count)`` into as few slices as fit, all about as long."""
-    parts = -(-count // max(longest, 1))
-    return [slice(i * count // parts, (i + 1) * count // parts) for i in range(parts)]
+    width = backend.width(ESTIMATE_FIELDS)
+    together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(len(s), 1))
+    longest = max(_SWEEP_OVERRUN * backend.batch_numbers // (together * width), _FEWEST_POINTS)
+    tilt_ess = np.empty(len(s))
+    with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
+        for tilts in even_slices(len(s), together):
+            tilt_ess[tilts], evaluate = backend.prepare_sweep(v[tilts], s[tilts])
+            for part in even_slices(flat[1], longest):
+                level, point = np.divmod(np.arange(part.start, part.stop), size)
+                queries = Queries(points[point].astype(float), sigma[level], alpha[level])
+                out.fill(flat, (tilts, part), evaluate(queries))
+                advance(len(s[tilts]) * len(point))
+    sigma = np.broadcast_to(sigma[:, None].astype(backend.dtype), shape)
+    return out.fields() | {"sigma": sigma}, tilt_ess

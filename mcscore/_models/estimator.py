@@ -4,20 +4,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._runtime.types import Array, Seed
-from .._sampling.tempering.smc import temper
 from .._sums.exponents import value_at
 from .._sums.local import LocalSums
+from .._sums.store import weighted_store
 from .._validation.checks import as_log_weights, as_real, check_some_weight, whole_number
 from .arguments import check_sample_shape, resolve_settings, sample_table
 from .control_variate import GradientControl, information_sum
-from .importance import SampleModel
+from .importance import ImportanceBackend
+from .model import ScoreModel
 
 
-class ScoreEstimator(SampleModel):
+class ScoreEstimator(ScoreModel):
     """Estimates the denoiser and score of a distribution, and of any tilt of it, from samples.
 
     Parameters
@@ -43,6 +43,8 @@ class ScoreEstimator(SampleModel):
     ScoreModel : the methods.
     """
 
+    _backend: ImportanceBackend
+
     def __init__(
         self,
         samples: ArrayLike,
@@ -63,14 +65,14 @@ class ScoreEstimator(SampleModel):
         threads = None if threads is None else whole_number("threads", threads, least=1)
         logs = as_log_weights(weights, log_weights, count)
         logs -= check_some_weight(logs.max())
-        self._table, self._log_weights = sample_table(points, gradients), logs
+        store, present = weighted_store(sample_table(points, gradients), d, logs)
+        self._store, self._log_weights = store, logs
 
-        sums = LocalSums(self._table, logs, d, settings, threads).build()
-        control = None
+        sums, control = LocalSums(store, present, settings, threads).prepare(), None
         if gradients is not None:
-            information, total = information_sum(sums.table[:, d:], sums.log_weights)
+            information, total = information_sum(store.table[:, d:], present.logs)
             control = GradientControl(information / total)
-        super().__init__(sums, points.shape, settings.dtype, settings.method, control)
+        super().__init__(ImportanceBackend(sums, points.shape, settings, control))
 
     @classmethod
     def from_potential(
@@ -113,23 +115,29 @@ class ScoreEstimator(SampleModel):
         ValueError
             If V gives NaN, or the run does not reach p.
         """
+        from .._sampling.tempering.smc import temper  # which imports much of SciPy
+
         return cls(temper(potential, dim, n, grad_potential, initial, rng, progress))
+
+    @property
+    def method(self) -> str:
+        """``"dense"`` or ``"tree"``."""
+        return self._backend.method
 
     @property
     def samples(self) -> Array:
         """The samples, read-only and in float64; shape (N,) + event."""
-        view = self._table[:, : self._d].reshape(-1, *self._event_shape)
+        view = self._store.given_points().reshape(-1, *self.event_shape)
         view.flags.writeable = False
         return view
 
     @property
     def log_weights(self) -> Array:
         """The normalised log weights, with the tilt included; shape (N,)."""
-        logs = self._log_weights + value_at(
-            self._own_total(exact=True)[0], self._table[:, : self._d]
-        )
-        logs -= logs.max()
-        return logs - np.log(np.exp(logs).sum())
+        from scipy.special import log_softmax
+
+        tilt, _ = self._backend.own_total(exact=True)
+        return log_softmax(self._log_weights + value_at(tilt, self._store.given_points()))
 
     def _marginal(self, columns: list[int]) -> "ScoreEstimator":
-        return ScoreEstimator(self._table[:, columns], log_weights=self.log_weights)
+        return ScoreEstimator(self._store.given_points()[:, columns], log_weights=self.log_weights)

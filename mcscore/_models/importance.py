@@ -19,43 +19,37 @@ from .._sums.exponents import (
     tilt_exponents,
     value_at,
 )
+from .._sums.methods.choice import Settings
 from .._sums.protocol import Sums
 from .._tilts.pareto import pareto_ks, tail_length
+from .._tilts.summary import TiltMoments
 from .._validation.checks import first_offender
-from .batches import Fields
+from .backend import Backend, Fields, Queries
 from .control_variate import GradientControl
-from .model import Queries, ScoreModel, TiltMoments
 
 # The size of a log total from which its rounding is worth a second pass.
 _FAR = 1e4
 
 
-class SampleModel(ScoreModel):
+class ImportanceBackend(Backend):
     """The maths that `ScoreEstimator` and `ShardedEstimator` share."""
 
     def __init__(
         self,
         sums: Sums,
         shape: tuple[int, ...],
-        dtype: np.dtype,
-        method: str,
+        settings: Settings,
         control: GradientControl | None,
     ) -> None:
-        super().__init__(shape[1:], dtype)
-        self._sums, self._count, self._method, self._control = sums, shape[0], method, control
-
-    @property
-    def method(self) -> str:
-        """``"dense"`` or ``"tree"``."""
-        return self._method
+        super().__init__(shape[1:], settings.problem.dtype)
+        self.sums, self.count, self._control = sums, shape[0], control
+        self.method, self.batch_numbers = settings.method.name, sums.batch_numbers
 
     def _tilts(self, v: Array, s: Array) -> Exponents:
-        return tilt_exponents(self._v + v, self._s + s, self._sums.box)
+        return tilt_exponents(self.v + v, self.s + s, self.sums.box)
 
     def _own_tilt(self) -> Exponents:
-        if "tilt" not in self._memo:
-            self._memo["tilt"] = self._tilts(np.zeros((1, self._d)), np.zeros(1))
-        return self._memo["tilt"]
+        return self._memo.once("tilt", lambda: self._tilts(np.zeros((1, self.d)), np.zeros(1)))
 
     def _weigh(
         self, v: Array, s: Array, average: Callable[[Exponents], Averages]
@@ -65,35 +59,34 @@ class SampleModel(ScoreModel):
         found = average(tilts)
         # An outlier can put the box's peak so far from the weight that logarithms lose digits.
         if (far := np.abs(found.log_total) > _FAR).any():
-            anchor = np.where(far[:, None], found.mean[:, : self._d], tilts.anchor)
-            tilts = tilt_at(anchor, self._v + v, self._s + s)
+            anchor = np.where(far[:, None], found.mean[:, : self.d], tilts.anchor)
+            tilts = tilt_at(anchor, self.v + v, self.s + s)
             found = average(tilts)
         return tilts, found
 
-    def _own_total(self, exact: bool) -> tuple[Exponents, Array]:
+    def own_total(self, exact: bool) -> tuple[Exponents, Array]:
         """Give this model's tilt and its log total, in float64 if ``exact``."""
-        if (key := f"total {exact}") not in self._memo:
-            average = self._sums.moments if exact else partial(self._sums.average, ess=False)
-            tilt, found = self._weigh(np.zeros((1, self._d)), np.zeros(1), average)
-            self._memo[key] = tilt, found.log_total
-        return self._memo[key]
+        average = self.sums.moments if exact else partial(self.sums.average, ess=False)
+        none = np.zeros((1, self.d)), np.zeros(1)
+        tilt, found = self._memo.once(("total", exact), lambda: self._weigh(*none, average))
+        return tilt, found.log_total
 
-    def _estimate(self, queries: Queries, fields: Collection[str]) -> Fields:
+    def estimate(self, queries: Queries, fields: Collection[str]) -> Fields:
         if not queries.sigma.all():
             return {"denoised": self._denoise_noiseless(queries)}
-        tilt, box = self._own_tilt(), self._sums.box
+        tilt, box = self._own_tilt(), self.sums.box
         noise = noise_exponents(*queries, box)
-        both = add(noise, tilt, box) if self._s or self._v.any() else noise
-        found = self._sums.average(both, ess="ess" in fields)
+        both = add(noise, tilt, box) if self.s or self.v.any() else noise
+        found = self.sums.average(both, ess="ess" in fields)
         out = self._denoised_and_score(queries, found, [both], "score" in fields)
         if "log_density" in fields:
-            tilt, log_total = self._own_total(exact=False)
+            tilt, log_total = self.own_total(exact=False)
             level = _log_normal(queries, both.anchor) + value_at(tilt, both.anchor)
             out["log_density"] = found.log_total - log_total + level
         if "covariance" in fields:
-            out["covariance"] = self._scatter(both, found.mean, self._d, power=1)
+            out["covariance"] = self._scatter(both, found.mean, self.d, power=1)
         if "stderr" in fields and self._control:
-            scatter = self._scatter(both, found.mean, 2 * self._d, power=2)
+            scatter = self._scatter(both, found.mean, 2 * self.d, power=2)
             out["stderr"] = _stderr(self._control.variances(scatter, both.curvature), found.ess)
         elif "stderr" in fields:
             out["stderr"] = _stderr(self._variances(both, found.mean, power=2), found.ess)
@@ -104,18 +97,18 @@ class SampleModel(ScoreModel):
         noisy, denoised = queries.sigma > 0, np.empty_like(queries.u)
         if noisy.any():
             some = Queries(*(field[noisy] for field in queries))
-            denoised[noisy] = self._estimate(some, ["denoised"])["denoised"]
+            denoised[noisy] = self.estimate(some, ["denoised"])["denoised"]
         u, alpha = queries.u[~noisy], queries.alpha[~noisy]
-        denoised[~noisy] = self._sums.nearest(noise_exponents(u, alpha, alpha, self._sums.box))[1]
+        denoised[~noisy] = self.sums.nearest(noise_exponents(u, alpha, alpha, self.sums.box))[1]
         return denoised
 
     def _denoised_and_score(
         self, queries: Queries, found: Averages, terms: list[Exponents], score: bool
     ) -> Fields:
         """Finish averages that were taken under the sum of the exponents ``terms``."""
-        denoised = found.mean[..., : self._d]
+        denoised = found.mean[..., : self.d]
         if self._control:
-            residual = sum((slope_at(term, denoised) for term in terms), found.mean[..., self._d :])
+            residual = sum((slope_at(term, denoised) for term in terms), found.mean[..., self.d :])
             curvature = sum(term.curvature for term in terms)
             denoised = denoised + self._control.correction(residual, np.asarray(curvature))
         out = {"denoised": denoised, "ess": found.ess}
@@ -123,13 +116,13 @@ class SampleModel(ScoreModel):
             out["score"] = _tweedie(queries, denoised)
         return out
 
-    def _prepare_sweep(self, v: Array, s: Array) -> tuple[Array, Any]:
-        tilts, alone = self._weigh(v, s, partial(self._sums.average, ess=True))
+    def prepare_sweep(self, v: Array, s: Array) -> tuple[Array, Any]:
+        tilts, alone = self._weigh(v, s, partial(self.sums.average, ess=True))
         return alone.ess, partial(self._sweep, tilts, alone.log_total)
 
     def _sweep(self, tilts: Exponents, log_totals: Array, queries: Queries) -> Fields:
-        noise = noise_exponents(*queries, self._sums.box)
-        found = self._sums.sweep(noise, tilts)
+        noise = noise_exponents(*queries, self.sums.box)
+        found = self.sums.sweep(noise, tilts)
         by_tilt = Exponents(*(field[:, None] for field in tilts))
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
         level = _log_normal(queries, noise.anchor)
@@ -137,19 +130,19 @@ class SampleModel(ScoreModel):
 
     def _variances(self, exponents: Exponents, means: Array, power: int) -> Array:
         pairs = np.arange(means.shape[1])[:, None].repeat(2, axis=1)
-        return self._sums.moments(exponents, means, pairs, power).mean
+        return self.sums.moments(exponents, means, pairs, power).mean
 
     def _scatter(self, exponents: Exponents, means: Array, k: int, power: int) -> Array:
         """Give the covariance of the first k values, under weights raised to ``power``."""
         rows, columns = np.triu_indices(k)
-        upper = self._sums.moments(exponents, means, np.column_stack([rows, columns]), power).mean
+        upper = self.sums.moments(exponents, means, np.column_stack([rows, columns]), power).mean
         scatter = np.empty((len(upper), k, k))
         scatter[:, rows, columns] = scatter[:, columns, rows] = upper
         return scatter
 
-    def _tilt_moments(self, v: Array, s: Array, covariance: bool = False) -> TiltMoments:
-        d, (own, own_total) = self._d, self._own_total(exact=True)
-        tilts, found = self._weigh(v, s, self._sums.moments)
+    def tilt_moments(self, v: Array, s: Array, covariance: bool = False) -> TiltMoments:
+        d, (own, own_total) = self.d, self.own_total(exact=True)
+        tilts, found = self._weigh(v, s, self.sums.moments)
         if covariance:
             spread = self._scatter(tilts, found.mean, d, power=1)
             variances = np.einsum("tkk->tk", spread)
@@ -168,45 +161,45 @@ class SampleModel(ScoreModel):
         kl = np.maximum(expected - log_ratio, 0)
         return TiltMoments(log_normalizer, kl, found.ess, mean, spread)
 
-    def _tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
-        tilts = tilt_at(np.ascontiguousarray(moments.mean[:, : self._d]), self._v + v, self._s + s)
-        count = tail_length(self._sums.count) + 1
-        shapes, batch = np.empty(len(s)), max(1, 16 * self._batch_numbers // count)
+    def tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
+        tilts = tilt_at(np.ascontiguousarray(moments.mean[:, : self.d]), self.v + v, self.s + s)
+        count = tail_length(self.sums.count) + 1
+        shapes, batch = np.empty(len(s)), max(1, 16 * self.batch_numbers // count)
         for start in range(0, len(s), batch):
             part = slice(start, start + batch)
-            largest = self._sums.largest(select(tilts, part), count)
-            shapes[part] = pareto_ks(largest, self._sums.threads)
+            largest = self.sums.largest(select(tilts, part), count)
+            shapes[part] = pareto_ks(largest, self.sums.threads)
         variances = self._variances(tilts, moments.mean, power=2)
         return shapes, _stderr(variances, moments.ess)
 
-    def _with_quantities(self, of: Any) -> "SampleModel":
+    def with_quantities(self, of: Any) -> "ImportanceBackend":
         model = copy.copy(self)
-        model._sums, model._control = self._sums.with_quantities(of), None
+        model.sums, model._control = self.sums.with_quantities(of), None
         return model
 
-    def _draw(self, n: int, rng: np.random.Generator) -> Array:
-        return self._sums.draw(self._own_tilt(), n, rng)
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        return self.sums.draw(self._own_tilt(), n, rng)
 
-    def _untilted_ess(self) -> float:
-        flat = tilt_exponents(np.zeros((1, self._d)), np.zeros(1), self._sums.box)
-        return float(self._sums.average(flat, ess=True).ess[0])
+    def untilted_ess(self) -> float:
+        flat = tilt_exponents(np.zeros((1, self.d)), np.zeros(1), self.sums.box)
+        return float(self.sums.average(flat, ess=True).ess[0])
 
-    def _support(self) -> Array:
-        return self._sums.box
+    def support(self) -> Array:
+        return self.sums.box
 
-    def _width(self, fields: Collection[str]) -> int:
-        k = 2 * self._d if self._control else self._d
+    def width(self, fields: Collection[str]) -> int:
+        k = 2 * self.d if self._control else self.d
         return k * k if "covariance" in fields or (self._control and "stderr" in fields) else k
 
-    def _check_levels(self, sigma: Array, fields: Collection[str]) -> None:
+    def check_levels(self, sigma: Array, fields: Collection[str]) -> None:
         if list(fields) != ["denoised"] and not sigma.all():
             raise ValueError(
                 f"sigma must be positive, because samples have no score or density without noise; "
                 f"{first_offender(sigma, sigma == 0)}. Only denoise accepts sigma = 0"
             )
 
-    def _describe(self) -> list[str]:
-        return [f"samples={self._count}", f"method={self._method!r}", f"dtype={self._dtype}"]
+    def describe(self) -> list[str]:
+        return [f"samples={self.count}", f"method={self.method!r}", f"dtype={self.dtype}"]
 
 
 def _tweedie(queries: Queries, denoised: Array) -> Array:

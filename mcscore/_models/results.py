@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 _MOST_ROWS, _MOST_COLUMNS = 60, 20
 
 
-class ReliabilityWarning(UserWarning):
-    """Too few samples carry a tilt's weight for its results to be trusted."""
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Estimate:
     """The denoiser and score at a batch of queries, with diagnostics.

@@ -35,6 +35,12 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def even_slices(count: int, longest: int) -> list[slice]:
+    """Cut ``range(count)`` into as few slices as fit, all about as long."""
+    parts = -(-count // max(longest, 1))
+    return [slice(i * count // parts, (i + 1) * count // parts) for i in range(parts)]
+
+
 def run(
     task: Callable[[int, int], object], count: int, item_ns: float, threads: int | None = None
 ) -> None:

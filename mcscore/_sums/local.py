@@ -1,7 +1,7 @@
 """Sums over samples that are in this process."""
 
-from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+import copy
+from typing import Any
 
 import numpy as np
 
@@ -9,88 +9,65 @@ from .._kernels.score.records import Averages, Exponents
 from .._runtime.types import Array
 from .._validation.checks import check_quantities
 from .exponents import add, select, value_at
-from .methods.choice import factoring_wins, queries_fill_lanes
+from .methods.choice import Settings
 from .methods.columns import ByColumn
-from .methods.dense import Dense, cutoff_for
-from .methods.factored import factored_sweep
-from .methods.tree import KDTree
+from .methods.dense import Dense
+from .methods.factored import factored_ns, factored_sweep
 from .protocol import reshape, shares_of
+from .store import SampleStore, Weights
 
 # Second moments may be far smaller than rounding in the first, so they drop almost nothing.
 _DEEP_CUTOFF = 500.0
 
 
-class Method(Protocol):
-    """What is built once from the samples. A new method implements this."""
-
-    def average(self, queries: Exponents, ess: bool, threads: int | None) -> Averages:
-        """See `Sums.average`."""
-
-
-class Settings(NamedTuple):
-    """An estimator's choices."""
-
-    method: str
-    dtype: np.dtype
-    rtol: float
-
-
 class LocalSums:
-    """Implements `Sums` for a table (N, k) whose first d columns are the samples."""
+    """Implements `Sums` for a store and its weights."""
+
+    batch_numbers = 2**15
 
     def __init__(
-        self, table: Array, log_weights: Array, d: int, settings: Settings, threads: int | None
+        self, store: SampleStore, weights: Weights, settings: Settings, threads: int | None
     ) -> None:
-        present = log_weights > -np.inf
-        self._present = None if present.all() else present
-        if self._present is not None:
-            table, log_weights = table[present], log_weights[present]
-        self.table, self.log_weights, self.count = table, log_weights, len(table)
-        self.method, self._dtype, self._rtol = settings
-        self._d, self.threads = d, threads
-        bounds = _column_bounds(table)
-        self.box = np.ascontiguousarray(bounds[:, :d])
-        self._center = np.clip(np.einsum("ij->j", table) / self.count, *bounds)
+        self.store, self.weights, self.threads = store, weights, threads
+        self.count, self.box = store.count, store.box
+        self._method = settings.method(store, settings.problem, threads)
+        self._columns = ByColumn(store)
 
     def __sizeof__(self) -> int:
         """Estimate the memory in use once all is built, for Dask to plan with."""
-        return 3 * (self.table.nbytes + self.log_weights.nbytes)
+        return 3 * (self.store.table.nbytes + self.weights.logs.nbytes)
 
-    def build(self) -> "LocalSums":
+    def prepare(self) -> "LocalSums":
         """Build the method now, so that no query pays for it."""
-        _ = self._method
+        self._method.prepare(self.weights, self.threads)
         return self
 
-    @cached_property
-    def _method(self) -> Method:
-        if self.method == "tree":
-            return KDTree(self.table, self.log_weights, self._rtol, self.threads)
-        return Dense(self.table, self.log_weights, self._d, self._dtype, self._rtol)
+    def with_weights(self, weights: Weights) -> "LocalSums":
+        """Give the same samples, and all that is packed from them, under other weights."""
+        sums = copy.copy(self)
+        sums.weights = weights
+        return sums
 
-    @cached_property
-    def _columns(self) -> ByColumn:
-        return ByColumn(self.table, self.log_weights)
+    def with_quantities(self, quantities: Any, first_row: int = 0) -> "LocalSums":
+        quantities = check_quantities(quantities, self.store.given_count, first_row)
+        store, settings = (
+            self.store.with_quantities(quantities),
+            Settings(Dense, self._method.problem),
+        )
+        return LocalSums(store, self.weights, settings, self.threads)
 
     def average(self, queries: Exponents, ess: bool) -> Averages:
-        size = len(queries.curvature)
-        if self.method == "tree" or queries_fill_lanes(size):
-            return self._method.average(queries, ess, self.threads)
-        cutoff = cutoff_for(self.count, self._dtype)
-        centers = self._center[None].repeat(size, axis=0)
-        return self._columns.moments(queries, centers, None, 1, cutoff, self.threads)
+        return self._method.average(self.weights, queries, ess, self.threads)
 
     def sweep(self, points: Exponents, tilts: Exponents) -> Averages:
-        shape, k = (len(tilts.curvature), len(points.curvature)), self.table.shape[1]
-        sizes = self.count, self._d, k, self._dtype.itemsize
-        if factoring_wins(self.method, *sizes, points=shape[1], tilts=shape[0]):
-            samples = self.table, self.log_weights, self._center
-            out, underflowed = factored_sweep(*samples, points, tilts, self.threads)
+        shape = len(tilts.curvature), len(points.curvature)
+        if factored_ns(self.store, *shape) < shape[0] * self._method.query_ns():
+            out, underflowed = factored_sweep(self.store, self.weights, points, tilts, self.threads)
             missing = np.flatnonzero(underflowed)
         else:
             missing = np.arange(shape[0] * shape[1])
-            out = Averages(
-                np.empty(len(missing)), np.empty(len(missing)), np.empty((len(missing), k))
-            )
+            size = len(missing)
+            out = Averages(np.empty(size), np.empty(size), np.empty((size, self.store.k)))
         if len(missing):
             tilts, points = select(tilts, missing // shape[1]), select(points, missing % shape[1])
             both = add(points, tilts, self.box)
@@ -106,38 +83,23 @@ class LocalSums:
         pairs: Array | None = None,
         power: int = 1,
     ) -> Averages:
-        if centers is None:
-            centers = self._center[None].repeat(len(queries.curvature), axis=0)
-        return self._columns.moments(queries, centers, pairs, power, _DEEP_CUTOFF, self.threads)
+        return self._columns.moments(
+            self.weights, queries, _DEEP_CUTOFF, self.threads, centers, pairs, power
+        )
 
     def largest(self, queries: Exponents, count: int) -> Array:
-        return self._columns.largest(queries, count, self.threads)
+        return self._columns.largest(self.weights, queries, count, self.threads)
 
     def nearest(self, queries: Exponents) -> tuple[Array, Array]:
-        best, rows = self._columns.best(queries, self.threads)
-        return best, self.table[rows, : self._d]
+        best, positions = self._columns.best(self.weights, queries, self.threads)
+        return best, self.store.table[positions, : self.store.d]
 
     def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
         # First choose among batches of samples, so that all the weights are never held at once.
-        totals = np.array([np.logaddexp.reduce(batch) for batch in self._columns.exponents(query)])
-        counts, rows, first = rng.multinomial(n, shares_of(totals)), [], 0
-        for count, batch in zip(counts, self._columns.exponents(query), strict=True):
-            rows.append(first + rng.choice(len(batch), count, p=shares_of(batch)))
+        batches = self._columns.exponents(self.weights, query)
+        totals = np.array([np.logaddexp.reduce(batch) for batch in batches])
+        counts, positions, first = rng.multinomial(n, shares_of(totals)), [], 0
+        for count, batch in zip(counts, self._columns.exponents(self.weights, query), strict=True):
+            positions.append(first + rng.choice(len(batch), count, p=shares_of(batch)))
             first += len(batch)
-        return self.table[rng.permutation(np.concatenate(rows)), : self._d]
-
-    def with_quantities(self, quantities: Any, first_row: int = 0) -> "LocalSums":
-        rows = self.count if self._present is None else len(self._present)
-        quantities = check_quantities(quantities, rows, first_row)
-        if self._present is not None:
-            quantities = quantities[self._present]
-        table = np.ascontiguousarray(np.hstack([self.table[:, : self._d], quantities]))
-        settings = Settings("dense", self._dtype, self._rtol)
-        return LocalSums(table, self.log_weights, self._d, settings, self.threads)
-
-
-def _column_bounds(table: Array) -> Array:
-    if table.shape[1] > 8:
-        return np.array([table.min(axis=0), table.max(axis=0)])
-    # NumPy reduces a narrow table along its rows ten times more slowly.
-    return np.array([(column.min(), column.max()) for column in table.T]).T
+        return self.store.table[rng.permutation(np.concatenate(positions)), : self.store.d]

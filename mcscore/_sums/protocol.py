@@ -16,6 +16,7 @@ class Sums(Protocol):
     """
 
     count: int
+    batch_numbers: int  # the size of a working array that suits one call
     threads: int | None  # for work in this process
     box: Array  # (2, d): the samples' least and greatest coordinates
 

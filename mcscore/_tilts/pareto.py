@@ -1,16 +1,12 @@
-"""Whether a tilt's importance weights can be trusted."""
+"""The shape of the upper tail of importance weights."""
 
 import math
-import warnings
 
 import numpy as np
 
-from .._models.results import ReliabilityWarning
 from .._runtime.threads import run
 from .._runtime.types import Array
 
-ENOUGH_ESS = 100
-LARGEST_K = 0.7
 _SHORTEST_TAIL = 5
 _LOG_TINY = math.log(np.finfo(np.float64).tiny)
 # Log weights closer than this differ only by rounding.
@@ -66,16 +62,3 @@ def _generalized_pareto_shape(excess: Array) -> float:
     b = (likelihood * grid).sum() / likelihood.sum()
     # The prior of Vehtari et al. (2024): ten more observations of k = 1/2.
     return float(np.log1p(-b * excess).sum() + 5) / (n + 10)
-
-
-def warn_of_tilts(unreliable: Array, ess: Array, stacklevel: int) -> None:
-    """Give one warning for all the unreliable tilts, if there are any."""
-    if unreliable.any():
-        which = f"{unreliable.sum()} of {len(ess)} tilts put" if len(ess) > 1 else "the tilt puts"
-        warnings.warn(
-            f"{which} the weight on too few samples to trust (ESS down to "
-            f"{ess[unreliable].min():.3g}); use a milder tilt, more samples, or samples drawn "
-            "nearer the tilted distribution",
-            ReliabilityWarning,
-            stacklevel=stacklevel + 1,
-        )

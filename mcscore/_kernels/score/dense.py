@@ -32,7 +32,7 @@ from .products import SQUARES, VALUES, add_weighted, write_lane
 from .records import Averages, Exponents
 
 # The columns of a packed row.
-LOG_WEIGHT, HALF_SQUARE, POINT = 0, 1, 2
+HALF_SQUARE, POINT = 0, 1
 # A block's state in the packed type, one lane to a query.
 _SHIFT = 0  # the largest expanded exponent so far
 _REACH = 1  # |θ|
@@ -48,10 +48,11 @@ _NEW_PEAK = 2
 class Packed(NamedTuple):
     """Samples laid out for `dense_sums`."""
 
-    rows: Array  # (tiles × tile, 2 + k): log₂ w, −|y|²/2, then y = (values − center)/unit
+    rows: Array  # (tiles × tile, 1 + k): −|y|²/2, then y = (values − center)/unit
     radius: Array  # (tiles,): the largest |y| in each tile
     table: Array  # (N, k): the values as given; the first d are the sample
     log_weights: Array  # (N,)
+    bias: Array  # (tiles × tile,): log₂ w in the packed type
     center: Array  # (k,)
     unit: Array  # (k,): powers of two that keep float32 in range, the same for the first d
     lanes: int
@@ -77,7 +78,7 @@ def workspace(packed: Packed, d: int, blocks: int) -> tuple[Array, Array, Array,
         aligned_zeros((blocks, POINT + d, lanes), rows.dtype),
         np.empty((blocks, 4, lanes), rows.dtype),
         np.empty((blocks, 3, lanes)),
-        aligned_zeros((blocks, rows.shape[1], lanes)),
+        aligned_zeros((blocks, VALUES + rows.shape[1] - POINT, lanes)),
         _Tile(
             aligned_zeros((tile, lanes), rows.dtype),
             np.empty(tile, np.int64),
@@ -170,7 +171,7 @@ def _add_tile(
     """Add one tile to one block's sums. No lane's result depends on another lane."""
     weights, cutoff = work.weights, packed.cutoff
     first = tile * len(weights)
-    top = _expand(packed.rows, first, theta, weights)
+    top = _expand(packed.rows, packed.bias, first, theta, weights)
     shift = load(state, (_SHIFT, 0))
     radius = packed.radius[tile]
     size = fma(load(theta, (HALF_SQUARE, 0)), 0.5 * radius, load(state, (_REACH, 0))) * radius
@@ -206,15 +207,15 @@ def _add_tile(
 
 
 @step
-def _expand(rows: Array, first: int, theta: Array, exponents: Array) -> Vector:
+def _expand(rows: Array, bias: Array, first: int, theta: Array, exponents: Array) -> Vector:
     """Fill a tile's exponents, four rows at a time, and return each lane's largest."""
     top = full(rows, -np.inf)
     for i in range(0, len(exponents), 4):
         row = first + i
-        a = full(rows, item(rows, (row, LOG_WEIGHT)))
-        b = full(rows, item(rows, (row + 1, LOG_WEIGHT)))
-        c = full(rows, item(rows, (row + 2, LOG_WEIGHT)))
-        d = full(rows, item(rows, (row + 3, LOG_WEIGHT)))
+        a = full(rows, item(bias, row))
+        b = full(rows, item(bias, row + 1))
+        c = full(rows, item(bias, row + 2))
+        d = full(rows, item(bias, row + 3))
         for k in range(HALF_SQUARE, len(theta)):
             factor = load(theta, (k, 0))
             a = fma(factor, item(rows, (row, k)), a)

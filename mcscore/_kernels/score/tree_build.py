@@ -46,7 +46,7 @@ def split_nodes(
 ) -> None:
     """Find each node's box and, unless it is a leaf, halve the box's longest side.
 
-    ``columns`` is the points' d rows and the log weights. A leaf's cut is left alone.
+    ``columns`` is the points' d rows and their positions. A leaf's cut is left alone.
     """
     for node in range(start, stop):
         first, last = item(links, (node, START)), item(links, (node, STOP))

@@ -51,6 +51,7 @@ class ShardedSums:
     """Implements `Sums` by merging those of each block. A block with no weight is None."""
 
     threads: int | None = None
+    batch_numbers = 2**17  # each batch is a round trip through the scheduler
 
     def __init__(self, blocks: Blocks, futures: list[Future]) -> None:
         self._blocks, self._futures = blocks, futures

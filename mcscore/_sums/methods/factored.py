@@ -13,34 +13,44 @@ from ..._runtime.threads import run
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES
 from ..protocol import merge, stack
-from .choice import factor_ns, factored_ns
-from .tasks import count_segments, run_segments
+from ..store import SampleStore, Weights
+from .tasks import FEWEST_IN_LANES, count_segments, run_segments
 
 # The tilts' factors that are held at once: 6 MB.
 _SLAB_NUMBERS = 3 * 2**18
 
 
+def factored_ns(store: SampleStore, tilts: int, points: int) -> float:
+    """Estimate the cost of one point under all the tilts."""
+    if points < FEWEST_IN_LANES:
+        return math.inf
+    return store.count * _pair_ns(store.d, store.k, points, tilts)
+
+
+def _pair_ns(d: int, k: int, points: int, tilts: int) -> float:
+    return _factor_ns(d) * (1 + max(tilts, 12) / points) + tilts * 0.05 * (k + 2.5)
+
+
+def _factor_ns(d: int) -> float:
+    return 1.0 + 0.14 * d
+
+
 def factored_sweep(
-    table: Array,
-    log_weights: Array,
-    center: Array,
-    points: Exponents,
-    tilts: Exponents,
-    threads: int | None,
+    store: SampleStore, weights: Weights, points: Exponents, tilts: Exponents, threads: int | None
 ) -> tuple[Averages, Array]:
     """Average for each tilt and point, tilt by tilt, and mark the entries that underflowed."""
-    count, d = len(table), points.anchor.shape[1]
+    count, d = store.count, store.d
     blocks = math.ceil(len(tilts.curvature) / LANES)
     slabs = math.ceil(count * blocks * LANES / _SLAB_NUMBERS)
     found, peaks = None, np.array(-np.inf)
     for rows, logs in zip(
-        np.array_split(table, slabs), np.array_split(log_weights, slabs), strict=True
+        np.array_split(store.table, slabs), np.array_split(weights.logs, slabs), strict=True
     ):
         factors = aligned_zeros((blocks, len(rows), LANES))
         slab = Slab(
-            rows, logs, center, factors, factors.reshape(blocks, -1), np.empty(blocks * LANES)
+            rows, logs, store.center, factors, factors.reshape(blocks, -1), np.empty(blocks * LANES)
         )
-        run(partial(_fill_factors, slab, tilts), blocks, LANES * len(rows) * factor_ns(d), threads)
+        run(partial(_fill_factors, slab, tilts), blocks, LANES * len(rows) * _factor_ns(d), threads)
         part, part_peaks = _sweep_slab(slab, points, len(tilts.curvature), threads)
         found = part if found is None else merge(stack([found, part]))
         peaks = np.maximum(peaks, part_peaks)
@@ -59,7 +69,7 @@ def _sweep_slab(
 ) -> tuple[Averages, Array]:
     """Also give log₂ of the largest weight that each entry could have."""
     (count, k), (size, d) = slab.table.shape, points.anchor.shape
-    blocks, block_ns = math.ceil(size / LANES), LANES * count * factored_ns(d, k, size, tilts)
+    blocks, block_ns = math.ceil(size / LANES), LANES * count * _pair_ns(d, k, size, tilts)
     # A block under many tilts has large partial sums, so it is cut less finely than it might be.
     segments = count_segments(2 * blocks, block_ns, math.ceil(count / TILE))
     peaks = np.empty((segments, size))

@@ -1,4 +1,7 @@
-"""Cuts a sum over queries and samples into tasks."""
+"""Cuts a sum over queries and samples into tasks.
+
+Costs throughout are nanoseconds on one AVX2 core, fitted to ``bench/``. Only their ratios choose.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,6 +14,8 @@ from ..protocol import merge, reshape
 
 # With fewer blocks of queries than this, the samples are cut too, to keep every core busy.
 ENOUGH_TASKS = 32
+# Under this many queries, idle lanes cost more than putting samples in the lanes does.
+FEWEST_IN_LANES = 5
 
 
 def count_segments(blocks: int, block_ns: float, tiles: int) -> int:

@@ -1,7 +1,6 @@
 """Runs queries on the tree."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -12,10 +11,17 @@ from ..._runtime.exp import LN_2, LOG2_E
 from ..._runtime.memory import aligned_zeros
 from ..._runtime.threads import run
 from ..._runtime.types import Array
-from .choice import tree_ns
+from ..store import SampleStore, Weights
+from .method import Method, Problem
 from .tasks import ENOUGH_TASKS
 from .tree_build import LEAF, split, weigh
 
+_MOST_DIMENSIONS = 3
+# By item size and dimension: the sample count from which the tree is the safer choice over all
+# noise levels, counting its build against 10,000 queries.
+_SUITS_FROM = {8: {1: 320, 2: 1_500, 3: 25_000}, 4: {1: 1_100, 2: 4_500, 3: 25_000}}
+# By dimension: a walk's cost in a large tree, at a usual noise level.
+_WALK_NS = {1: 900, 2: 7_000, 3: 150_000}
 # Queries are sorted on a grid of 32 cells an axis, over four spreads each way.
 _CELL_BITS = 5
 _CELLS_PER_SPREAD = 4
@@ -27,15 +33,18 @@ _SORT_FROM = 20_000
 _PACKET = 32
 
 
-class KDTree:
+class KDTree(Method):
     """A k-d tree whose large nodes answer from their moments."""
 
-    def __init__(self, samples: Array, log_weights: Array, rtol: float, threads: int | None):
-        self._threads, (self._count, d) = threads, samples.shape
+    name = "tree"
+
+    def __init__(self, store: SampleStore, problem: Problem, threads: int | None) -> None:
+        super().__init__(store, problem, threads)
+        self._count, d, rtol = store.count, store.d, problem.rtol
         columns = aligned_zeros((d + 1, math.ceil(self._count / 8) * 8))
         points = columns[:d, : self._count]
-        points[:] = samples.T
-        np.multiply(log_weights, LOG2_E, out=columns[d, : self._count])
+        points[:] = store.table.T
+        columns[d, : self._count] = np.arange(self._count)
         self._center, self._spread, ranges = np.array(
             [(x.mean(), x.std(), np.ptp(x)) for x in points]
         ).T
@@ -44,31 +53,55 @@ class KDTree:
         ratio = np.min(self._spread[ranges > 0] / ranges[ranges > 0], initial=1)
         self._tolerance = math.log2(rtol) + math.log2(max(ratio, (2 * self._count) ** -0.5))
         self._skeleton = split(columns, self._count, threads)
-        self._columns = columns
-        self._tree = weigh(self._skeleton, columns[:d], columns[d], threads)
+        self._points, self._positions = columns[:d], columns[d, : self._count]
 
-    def average(self, queries: Exponents, ess: bool, threads: int | None) -> Averages:
+    @staticmethod
+    def refusal(problem: Problem) -> str | None:
+        if problem.d > _MOST_DIMENSIONS:
+            return f"is for at most {_MOST_DIMENSIONS} dimensions, and the samples have {problem.d}"
+        return "does not take grad_log_p" if problem.gradients else None
+
+    @staticmethod
+    def suits(problem: Problem) -> bool:
+        return problem.size >= _SUITS_FROM[problem.dtype.itemsize][problem.d]
+
+    def prepare(self, weights: Weights, threads: int | None) -> None:
+        self._weighed(weights, 1, threads)
+
+    def query_ns(self) -> float:
+        return 2 * self._walk_ns()
+
+    def average(
+        self, weights: Weights, queries: Exponents, ess: bool, threads: int | None
+    ) -> Averages:
         """Average the samples. The ESS takes a second walk, with every weight squared."""
-        self._threads = threads
         order = self._visiting_order(queries.anchor)
-        sums = self._walk(self._tree, queries, order)
+        sums = self._walk(self._weighed(weights, 1, threads), queries, order, threads)
         total, scale = sums[:, TOTAL], sums[:, SCALE]
         mean = sums[:, : queries.anchor.shape[1]] / total[:, None]
         mean += queries.anchor
         effective = np.ones(len(sums))
         if ess:
             doubled = Exponents(queries.anchor, 2 * queries.slope, 2 * queries.curvature)
-            squares = self._walk(self._squared_tree, doubled, order)
+            squares = self._walk(self._weighed(weights, 2, threads), doubled, order, threads)
             log_ess = np.log2(total * total / squares[:, TOTAL]) + (2 * scale - squares[:, SCALE])
             effective = np.exp2(np.clip(log_ess, 0, math.log2(self._count)))
         return Averages(scale * LN_2 + np.log(total), effective, mean)
 
-    @cached_property
-    def _squared_tree(self) -> Tree:
-        points, log_weights = self._columns[:-1], self._columns[-1]
-        if not log_weights.any():
-            return self._tree
-        return weigh(self._skeleton, points, 2 * log_weights, self._threads)
+    def _weighed(self, weights: Weights, power: int, threads: int | None) -> Tree:
+        """Give the tree with the weights raised to ``power``."""
+
+        def make(logs: Array) -> Tree:
+            if power > 1 and not logs.any():
+                return self._weighed(weights, 1, threads)
+            ordered = aligned_zeros(self._points.shape[1:])
+            ordered[: self._count] = logs[self._positions.astype(np.intp)] * (power * LOG2_E)
+            return weigh(self._skeleton, self._points, ordered, threads)
+
+        return weights.derived((KDTree, power), make)
+
+    def _walk_ns(self) -> float:
+        return min(_WALK_NS[self.store.d], 200 + self._count)
 
     def _visiting_order(self, anchors: Array) -> Array:
         """Order queries along a Z-curve, so that each finds its neighbours' nodes in cache."""
@@ -82,7 +115,7 @@ class KDTree:
             keys |= _SPACED_BITS[cells.astype(np.intp)] << axis
         return np.argsort(keys, kind="stable")
 
-    def _walk(self, tree: Tree, queries: Exponents, order: Array) -> Array:
+    def _walk(self, tree: Tree, queries: Exponents, order: Array, threads: int | None) -> Array:
         size, d = queries.anchor.shape
         sums, packet = np.empty((size, SUMS_WIDTH)), 1
         if d == 3 and self._count >= _SORT_FROM:
@@ -92,5 +125,5 @@ class KDTree:
             work = workspace(len(self._skeleton.levels), LEAF, packet)
             tree_sums(tree, queries, order, self._tolerance, work, sums, start, stop)
 
-        run(task, math.ceil(size / packet), packet * tree_ns(self._count, d), self._threads)
+        run(task, math.ceil(size / packet), packet * self._walk_ns(), threads)
         return sums

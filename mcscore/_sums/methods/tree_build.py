@@ -51,7 +51,7 @@ class Skeleton(NamedTuple):
 
 
 def split(columns: Array, count: int, threads: int | None) -> Skeleton:
-    """Sort ``columns``, the points' d rows and their log weights, into tree order."""
+    """Sort ``columns``, the points' d rows and their positions, into tree order."""
     all_links, all_boxes, levels = [], [], []
     starts, stops, first = np.array([0]), np.array([count]), 0
     while size := len(starts):

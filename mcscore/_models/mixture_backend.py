@@ -1,0 +1,149 @@
+"""The closed forms of a Gaussian mixture under noise and tilts."""
+
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._runtime.types import Array
+from .._tilts.summary import TiltMoments
+from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries
+
+
+class _Components(NamedTuple):
+    """A tilted mixture, each component in its own principal axes, which tilting keeps."""
+
+    log_weights: Array  # (K,), normalised
+    means: Array  # (K, d)
+    variances: Array  # (K, d)
+
+
+class MixtureBackend(Backend):
+    """Components given by their log weights, means, principal variances and principal axes."""
+
+    def __init__(self, log_weights: Array, means: Array, variances: Array, axes: Array) -> None:
+        super().__init__(means.shape[1:], np.dtype(np.float64))
+        self._axes = axes
+        self._base = _Components(_normalize(log_weights)[0], self._to_axes(means), variances)
+
+    def _to_axes(self, x: Array) -> Array:
+        """Turn (..., K, d) into each component's principal axes."""
+        return np.einsum("...ki,kij->...kj", x, self._axes)
+
+    def _from_axes(self, x: Array) -> Array:
+        return np.einsum("...kj,kij->...ki", x, self._axes)
+
+    def _tilted(self, start: _Components, v: Array, s: float) -> tuple[_Components, float]:
+        """Tilt each component by completing the square. Also give the log normaliser."""
+        logs, means, variances = start
+        v = v @ self._axes
+        slope, narrowed = v - s * means, variances / (1 + s * variances)
+        gain = means * (v - 0.5 * s * means) + 0.5 * (narrowed * slope**2 - np.log1p(s * variances))
+        logs, log_normalizer = _normalize(logs + gain.sum(axis=1))
+        return _Components(logs, means + narrowed * slope, narrowed), float(log_normalizer)
+
+    def _components(self) -> _Components:
+        return self._memo.once("components", lambda: self._tilted(self._base, self.v, self.s)[0])
+
+    def estimate(self, queries: Queries, fields: Collection[str]) -> Fields:
+        return self._posterior(self._components(), queries, "covariance" in fields)
+
+    def _posterior(self, components: _Components, queries: Queries, covariance: bool) -> Fields:
+        logs, means, variances = components
+        sigma, alpha = queries.sigma[:, None, None], queries.alpha[:, None, None]
+        noised = alpha**2 * variances + sigma**2
+        gap = (queries.u @ self._axes).swapaxes(0, 1) - alpha * means
+        pull = gap / noised
+        logs, log_density = _normalize(
+            logs - 0.5 * (gap * pull + np.log(2 * math.pi * noised)).sum(axis=2)
+        )
+        shares = np.exp(logs)
+        centers = self._from_axes(means + alpha * variances * pull)
+        denoised = np.einsum("mk,mki->mi", shares, centers)
+        out = {
+            "denoised": denoised,
+            "score": -np.einsum("mk,mki->mi", shares, self._from_axes(pull)),
+            "log_density": log_density,
+            "ess": np.full(len(shares), np.inf),
+            "stderr": np.zeros_like(denoised),
+        }
+        if covariance:
+            within = variances * sigma**2 / noised
+            out["covariance"] = self._covariance(shares, centers - denoised[:, None], within)
+        return out
+
+    def _covariance(self, shares: Array, offsets: Array, variances: Array) -> Array:
+        """Add the covariance between components to that within them."""
+        between = np.einsum("...k,...ki,...kj->...ij", shares, offsets, offsets)
+        scaled = self._axes * (shares[..., None] * variances)[..., None, :]
+        return between + (scaled @ self._axes.swapaxes(1, 2)).sum(axis=-3)
+
+    def prepare_sweep(self, v: Array, s: Array) -> tuple[Array, Any]:
+        tilted = [self._tilted(self._components(), *tilt)[0] for tilt in zip(v, s, strict=True)]
+
+        def sweep(queries: Queries) -> Fields:
+            rows = [self._posterior(components, queries, False) for components in tilted]
+            return {name: np.array([row[name] for row in rows]) for name in ESTIMATE_FIELDS}
+
+        return np.full(len(s), np.inf), sweep
+
+    def tilt_moments(self, v: Array, s: Array, covariance: bool = False) -> TiltMoments:
+        rows = []
+        for slope, curvature in zip(v, s, strict=True):
+            (logs, means, variances), log_normalizer = self._tilted(
+                self._components(), slope, curvature
+            )
+            shares, centers = np.exp(logs), self._from_axes(means)
+            mean = shares @ centers
+            spread = self._covariance(shares, centers - mean, variances)
+            expected = slope @ mean - 0.5 * curvature * (mean @ mean + spread.trace())
+            kl = max(expected - log_normalizer, 0)
+            rows.append(
+                (log_normalizer, kl, np.inf, mean, spread if covariance else spread.diagonal())
+            )
+        return TiltMoments(*map(np.array, zip(*rows, strict=True)))
+
+    def tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
+        return np.full(len(s), -np.inf), np.zeros_like(moments.mean)
+
+    def with_quantities(self, of: Any) -> Backend:
+        raise ValueError("of gives quantities at the samples, and a GaussianMixture has none")
+
+    def parameters(self, columns: list[int]) -> tuple[Array, Array, Array]:
+        """Give the means, covariances and weights of some coordinates."""
+        logs, means, variances = self._components()
+        axes = self._axes[:, columns]
+        covariances = (axes * variances[:, None]) @ axes.swapaxes(1, 2)
+        return self._from_axes(means)[:, columns], covariances, np.exp(logs)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        logs, means, variances = self._components()
+        chosen = rng.choice(len(logs), n, p=np.exp(logs))
+        points = rng.standard_normal((n, self.d))
+        for k, axes in enumerate(self._axes):
+            points[chosen == k] = (means[k] + np.sqrt(variances[k]) * points[chosen == k]) @ axes.T
+        return points
+
+    def untilted_ess(self) -> float:
+        return np.inf
+
+    def support(self) -> Array:
+        return np.outer([-np.inf, np.inf], np.ones(self.d))
+
+    def width(self, fields: Collection[str]) -> int:
+        return self._base.means.size * (self.d if "covariance" in fields else 1)
+
+    def check_levels(self, sigma: Array, fields: Collection[str]) -> None:
+        """Accept every level: a mixture has a density without noise."""
+
+    def describe(self) -> list[str]:
+        return [f"components={len(self._axes)}"]
+
+
+def _normalize(logs: Array) -> tuple[Array, Array]:
+    """Normalise log weights along the last axis. Also give their log total."""
+    # SciPy's log-sum-exp costs over 100 µs a call, and this runs for each tilt.
+    top = logs.max(axis=-1, keepdims=True)
+    rest = np.log(np.exp(logs - top).sum(axis=-1, keepdims=True))
+    return logs - top - rest, (top + rest)[..., 0]

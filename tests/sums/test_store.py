@@ -1,0 +1,61 @@
+"""The sample store, and the interface behind which methods read it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import exact_sums
+from scipy.special import logsumexp, softmax
+
+from mcscore import ScoreEstimator
+from mcscore._kernels.score.records import Averages
+from mcscore._models.model import backend_of
+from mcscore._sums.exponents import noise_exponents, select, value_at
+from mcscore._sums.methods import choice
+from mcscore._sums.methods.method import Method
+from mcscore._sums.store import Weights
+
+X, U = np.split(np.random.default_rng(0).standard_normal((3020, 2)), [3000])
+
+
+def test_store_knows_the_callers_rows():
+    store = backend_of(ScoreEstimator(X[:5], weights=[0, 1, 0, 2, 3])).sums.store
+    assert_array_equal(store.rows, [1, 3, 4])
+    assert_array_equal(store.box, [X[[1, 3, 4]].min(axis=0), X[[1, 3, 4]].max(axis=0)])
+
+
+@pytest.mark.parametrize("method", ["dense", "tree"])
+@pytest.mark.parametrize("queries", [1, 20])
+def test_new_weights_need_no_repacking(method, queries, rng):
+    sums, logs = backend_of(ScoreEstimator(X, method=method)).sums, rng.normal(0, 2, len(X))
+    exponents = noise_exponents(U[:queries], np.full(queries, 0.3), np.ones(queries), sums.box)
+    before, layouts = sums.average(exponents, ess=True), dict(sums.store.layouts)
+    found = sums.with_weights(Weights(logs)).average(exponents, ess=True)
+    exact = exact_sums(X, U[:queries], 0.3, 1, log_weights=logs)
+    assert_allclose(found.mean, exact.denoised, atol=1e-9)
+    assert_allclose(found.ess, exact.ess, rtol=1e-8)
+    assert all(layouts[key] is layout for key, layout in sums.store.layouts.items())
+    assert_array_equal(sums.average(exponents, ess=True).mean, before.mean)
+
+
+class Plain(Method):
+    name = "plain"
+
+    def prepare(self, weights, threads):
+        pass
+
+    def query_ns(self):
+        return 0.0
+
+    def average(self, weights, queries, ess, threads):
+        x = self.store.table
+        logs = weights.logs + value_at(select(queries, np.s_[:, None]), x)
+        shares = softmax(logs, axis=1)
+        return Averages(logsumexp(logs, axis=1), 1 / (shares**2).sum(axis=1), shares @ x)
+
+
+def test_a_new_method_is_one_class_and_one_entry(monkeypatch):
+    monkeypatch.setattr(choice, "METHODS", [*choice.METHODS, Plain])
+    model, exact = ScoreEstimator(X, method="plain"), exact_sums(X, U, 0.5, v=0.2)
+    assert model.method == "plain"
+    assert_allclose(model.tilt(0.2).log_density(U, 0.5), exact.log_density)
+    assert_allclose(model.sweep(U, 0.5, v=0.2).denoised[0, 0], exact.denoised)
