@@ -3,6 +3,8 @@
 import math
 
 import numpy as np
+from scipy.cluster.vq import ClusterError, kmeans2
+from scipy.special import logsumexp
 
 from ..._runtime.types import Array
 
@@ -27,7 +29,7 @@ class StudentMixture:
         n, d = x.shape
         spread = x.std(axis=0) + 1e-14 * np.abs(x[0]) + 1e-100
         count = min(max(n // (_POINTS_PER_DIMENSION * d), 1), _MOST_CLUSTERS)
-        labels = _k_means((x - x.mean(axis=0)) / spread, count, rng)
+        labels = _cluster((x - x.mean(axis=0)) / spread, count, rng)
         groups = [x[labels == label] for label in np.unique(labels)]
         sizes = np.array([len(group) for group in groups])
         self._shares, self._means = sizes / n, np.array([group.mean(axis=0) for group in groups])
@@ -55,19 +57,13 @@ class StudentMixture:
             tail = np.log1p(np.einsum("ij,ij->i", z, z) / _FREEDOM)
             height = math.log(share) + np.log(whitener.diagonal()).sum()
             logs.append(height - 0.5 * (_FREEDOM + x.shape[1]) * tail)
-        top = np.max(logs, axis=0)
-        return top + np.log(np.exp(logs - top).sum(axis=0))
+        return logsumexp(logs, axis=0)
 
 
-def _k_means(x: Array, count: int, rng: np.random.Generator) -> Array:
-    """Label each point, seeding each centre far from the earlier ones."""
-    centers = x[rng.integers(len(x))][None]
-    distances = np.full(len(x), np.inf)
-    for _ in range(count - 1):
-        distances = np.minimum(distances, ((x - centers[-1]) ** 2).sum(axis=1) + 1e-100)
-        centers = np.vstack([centers, x[rng.choice(len(x), p=distances / distances.sum())]])
-    for _ in range(_ROUNDS):
-        labels = (x @ centers.T - 0.5 * (centers**2).sum(axis=1)).argmax(axis=1)
-        members = labels == np.unique(labels)[:, None]
-        centers = members @ x / members.sum(axis=1, keepdims=True)
-    return labels
+def _cluster(x: Array, count: int, rng: np.random.Generator) -> Array:
+    """Label each point by k-means, with fewer clusters if that many cannot be filled."""
+    count = min(count, len(np.unique(x[:, 0])))
+    try:
+        return kmeans2(x, count, _ROUNDS, minit="++", missing="raise", seed=rng)[1]
+    except ClusterError:
+        return _cluster(x, count - 1, rng)
