@@ -43,6 +43,16 @@ def test_an_edit_to_a_callee_never_runs_stale_code(tmp_path):
     assert python(THRESHOLD, tmp_path) != before
 
 
+def test_every_folder_of_kernels_is_hashed(tmp_path):
+    package, code = copy_package(tmp_path), "from mcscore._runtime import jit; print(jit._DIGEST)"
+    folders = {path.parent for path in package.glob("_kernels/**/*.py")} | {package / "_runtime"}
+    digests = {python(code, tmp_path)}
+    for folder in folders:
+        (folder / "added.py").write_text("# a change")
+        digests.add(python(code, tmp_path))
+    assert len(digests) == len(folders) + 1 >= 5
+
+
 def test_no_writable_cache_and_no_vector_instructions(tmp_path):
     # A file in a folder's place stops even root from writing there.
     (copy_package(tmp_path) / "_kernels/score/__pycache__").touch()
