@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from common import duration, normal_samples, ratio
 
+from mcscore._cli.selection import Selection, local_samples
 from mcscore.io._files import read_table
-from mcscore.io._samples import Selection, local_samples
 from mcscore.io._table import Dialect
 
 SCORE = "x = np.random.rand(50_000, {}); mcscore.ScoreEstimator(x).score(x[:64], 0.5)"

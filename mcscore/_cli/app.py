@@ -15,7 +15,7 @@ from .._validation.checks import check_choice
 
 if TYPE_CHECKING:
     from ..io._table import Dialect
-    from .tilting import Source
+    from .sweep import Source
 
 _EXTRAS = {"matplotlib": "plot", "pyarrow": "parquet", "dask": "dask", "distributed": "dask"}
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "\\s+": " "}
@@ -119,7 +119,7 @@ def sweep(
 ) -> None:
     """Estimate the score at many points, for every tilt and noise level."""
     source = _source(locals())
-    from .tilting import run_sweep
+    from .sweep import run_sweep
 
     run_sweep(source, v or [], s, sigma, points, grid, out, plot)
 
@@ -147,7 +147,7 @@ def summary(
 ) -> None:
     """Show what each tilt changes, and whether the samples can tell."""
     source = _source(locals())
-    from .tilting import run_summary
+    from .sweep import run_summary
 
     run_summary(source, v or [], s, out, plot)
 
@@ -193,7 +193,7 @@ def sample(
 ) -> None:
     """Make points from a tilted distribution, by reverse diffusion."""
     source = _source(locals())
-    from .tilting import run_sample
+    from .sweep import run_sample
 
     if sigma_min is not None and not 0 < sigma_min < 1:
         raise ValueError(f"--sigma-min must be between 0 and 1; found {sigma_min:g}")
@@ -288,8 +288,8 @@ def _dialect(given: dict[str, Any]) -> "Dialect":
 
 
 def _source(given: dict[str, Any]) -> "Source":
-    from ..io._samples import Selection
-    from .tilting import Source
+    from .selection import Selection
+    from .sweep import Source
 
     weights = given["weights"], given["log_weights"]
     selection = Selection(

@@ -11,7 +11,7 @@ from .._validation.reliability import ReliabilityWarning
 from .comparison import contenders, make_problem, timed, two_modes
 from .compile import compile_kernels
 from .output import print_table, tell, tell_notes
-from .tilting import Source
+from .sweep import Source
 
 _DEFAULT_SAMPLES = 50_000
 

@@ -12,8 +12,8 @@ from distributed import Client
 
 from .._runtime.types import Array
 from ..io._files import PARQUET_SUFFIXES, array_frame, frame_table, indexed_table, name_columns
-from ..io._samples import Samples, Selection, all_rows, choose_roles, make_samples, note_dropped
 from ..io._table import Table, join_tables
+from .selection import Samples, Selection, all_rows, choose_roles, make_samples, note_dropped
 
 # The most in one block: about 100 MB.
 _BLOCK_NUMBERS = 12_000_000

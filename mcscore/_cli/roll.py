@@ -9,10 +9,10 @@ import pandas as pd
 
 from .. import roll
 from ..io._files import read_table
-from ..io._samples import check_weights, complete_rows
 from ..io._table import Dialect, Table, as_text, listing, name_key
 from ..roll._bandwidth import RULES
 from .output import PICTURE_SUFFIXES, check_destination, print_table, save, tell_notes
+from .selection import check_weights, complete_rows
 from .specs import parse_spec
 
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._runtime.types import Array
 from .._validation.checks import MOST_TILTS, check_result_size
-from ..io._samples import Samples
+from .selection import Samples
 
 MOST_POINTS = 4_000_000
 _GRID = {1: 101, 2: 25}

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from mcscore._cli.selection import Selection, local_samples
 from mcscore.io._files import read_tables
-from mcscore.io._samples import Selection, local_samples
 from mcscore.io._table import Dialect
 
 X = np.array([[1.5, -2.25], [0.1, 4.0], [-3.75, 0.5]])

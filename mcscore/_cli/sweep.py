@@ -18,7 +18,6 @@ from .._runtime.types import Array
 from .._validation.checks import check_result_size
 from .._validation.reliability import ReliabilityWarning
 from ..io._files import read_table, read_tables
-from ..io._samples import Samples, Selection, choose_roles, complete_rows, local_samples
 from ..io._table import Dialect, counted, listing, name_key
 from .output import (
     PICTURE_SUFFIXES,
@@ -29,6 +28,7 @@ from .output import (
     save,
     tell_notes,
 )
+from .selection import Samples, Selection, choose_roles, complete_rows, local_samples
 from .specs import count_points, default_points, parse_spec, parse_tilts
 
 # Draws that stand for the samples when choosing points.

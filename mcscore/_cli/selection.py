@@ -8,7 +8,7 @@ import numpy as np
 
 from .._runtime.types import Array
 from .._validation.checks import LARGEST_VALUE
-from ._table import Table, counted, listing
+from ..io._table import Table, counted, listing
 
 # Columns whose spreads differ by this much cannot share one noise level.
 _UNEQUAL_SCALES = 100
