@@ -15,7 +15,7 @@ from .._validation.checks import check_choice
 
 if TYPE_CHECKING:
     from ..io._table import Dialect
-    from .sweep import Source
+    from .source import Source
 
 _EXTRAS = {"matplotlib": "plot", "pyarrow": "parquet", "dask": "dask", "distributed": "dask"}
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "\\s+": " "}
@@ -147,7 +147,7 @@ def summary(
 ) -> None:
     """Show what each tilt changes, and whether the samples can tell."""
     source = _source(locals())
-    from .sweep import run_summary
+    from .summary import run_summary
 
     run_summary(source, v or [], s, out, plot)
 
@@ -193,7 +193,7 @@ def sample(
 ) -> None:
     """Make points from a tilted distribution, by reverse diffusion."""
     source = _source(locals())
-    from .sweep import run_sample
+    from .sample import run_sample
 
     if sigma_min is not None and not 0 < sigma_min < 1:
         raise ValueError(f"--sigma-min must be between 0 and 1; found {sigma_min:g}")
@@ -271,7 +271,7 @@ def bench(
 @app.command("compile")
 def compile_() -> None:
     """Fill the kernel cache, for container images and clusters."""
-    from .bench import run_compile
+    from .compile import run_compile
 
     run_compile()
 
@@ -289,7 +289,7 @@ def _dialect(given: dict[str, Any]) -> "Dialect":
 
 def _source(given: dict[str, Any]) -> "Source":
     from .selection import Selection
-    from .sweep import Source
+    from .source import Source
 
     weights = given["weights"], given["log_weights"]
     selection = Selection(

@@ -1,6 +1,5 @@
-"""What ``bench`` and ``compile`` do."""
+"""What ``bench`` does."""
 
-import time
 import warnings
 
 import numpy as np
@@ -9,9 +8,8 @@ import pandas as pd
 from .._runtime.threads import usable_cores
 from .._validation.reliability import ReliabilityWarning
 from .comparison import contenders, make_problem, timed, two_modes
-from .compile import compile_kernels
 from .output import print_table, tell, tell_notes
-from .sweep import Source
+from .source import Source
 
 _DEFAULT_SAMPLES = 50_000
 
@@ -52,12 +50,3 @@ def run_bench(source: Source, tilts: int, points: int, sigma: float) -> None:
     frame = pd.DataFrame(rows, columns=["method", "seconds", error])
     frame.insert(2, "times_sweep", frame["seconds"] / frame["seconds"][0])
     print_table(frame.round({"seconds": 4, "times_sweep": 1}))
-
-
-def run_compile() -> None:
-    """Fill the kernel cache."""
-    start = time.perf_counter()
-    folder = compile_kernels()
-    if folder is None:
-        raise ValueError("no cache folder can be written; set NUMBA_CACHE_DIR to one that can")
-    print(f"Kernels are ready in {folder} ({time.perf_counter() - start:.1f} s)")

@@ -1,4 +1,6 @@
-"""Runs every kernel once, so that each is compiled and cached."""
+"""What ``compile`` does."""
+
+import time
 
 import numpy as np
 
@@ -7,8 +9,17 @@ from .._kernels.score.dense import dense_sums
 from .._models.estimator import ScoreEstimator
 
 
-def compile_kernels() -> str | None:
-    """Give the cache folder, or None if there is none."""
+def run_compile() -> None:
+    """Fill the kernel cache."""
+    start = time.perf_counter()
+    folder = _run_kernels()
+    if folder is None:
+        raise ValueError("no cache folder can be written; set NUMBA_CACHE_DIR to one that can")
+    print(f"Kernels are ready in {folder} ({time.perf_counter() - start:.1f} s)")
+
+
+def _run_kernels() -> str | None:
+    """Run every kernel once, so that each is cached. Give the folder, or None if there is none."""
     x = np.random.default_rng(0).standard_normal((70_000, 2))
     few, u = x[:1000], x[:50]
     ScoreEstimator(few, method="tree").evaluate(u, 0.5)

@@ -58,6 +58,10 @@ class Samples:
             )
         return self.names.index(own)
 
+    def units(self) -> dict[str, Array]:
+        """Give the arrays that relate saved results to the file's columns."""
+        return {"columns": np.array(self.names), "center": self.center, "scale": self.scale}
+
 
 def choose_roles(table: Table, selection: Selection) -> Roles:
     """Find the named columns. By default the samples are all other columns of numbers."""

@@ -1,0 +1,60 @@
+"""What ``sample`` does."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._validation.checks import check_result_size
+from .output import (
+    PICTURE_SUFFIXES,
+    as_csv,
+    check_destination,
+    print_table,
+    printable,
+    save,
+)
+from .source import Source
+from .specs import parse_tilts
+
+
+def run_sample(
+    source: Source,
+    n: int,
+    v_specs: list[str],
+    s_spec: str,
+    out: Path | None,
+    picture: Path | None,
+    **options: Any,
+) -> None:
+    """Write new samples of one tilt, in the file's units."""
+    check_destination("--out", out, (".csv", ".npy", ".npz"), source.paths)
+    check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
+    with source.open() as samples:
+        v, s, tilted = parse_tilts(samples, v_specs, s_spec)
+    if len(s) > 1:
+        raise ValueError(f"sample takes one value for each --v and for --s; found {len(s)} tilts")
+    check_result_size((n,), len(samples.names))
+    points = source.estimator(samples).tilt(v[0], s[0]).sample(n, progress=True, **options)
+    points = samples.center + samples.scale * points
+    frame = pd.DataFrame(points, columns=samples.names)
+    if out:
+        save(out, {"samples": points, "columns": np.array(samples.names)}, lambda: iter([frame]))
+    names = list(map(printable, samples.names))
+    if picture:
+        from .. import plot
+        from .figures import figure, shown_columns
+
+        data, columns = (
+            samples.center + samples.scale * samples.x,
+            shown_columns(tilted, len(names)),
+        )
+        with figure(picture) as axes:
+            plot.samples(points, data, ax=axes[0, 0], columns=columns, names=names)
+    if out:
+        moments = {"mean": points.mean(axis=0), "std": points.std(axis=0)}
+        print_table(pd.DataFrame({"column": names, **moments}))
+    else:
+        as_csv(frame.rename(columns=printable), sys.stdout)
