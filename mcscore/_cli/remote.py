@@ -11,9 +11,10 @@ import pandas as pd
 from distributed import Client
 
 from .._runtime.types import Array
+from ..io._columns import note_dropped
 from ..io._files import PARQUET_SUFFIXES, array_frame, frame_table, indexed_table, name_columns
 from ..io._table import Table, join_tables
-from .selection import Samples, Selection, all_rows, choose_roles, make_samples, note_dropped
+from .selection import Samples, Selection, choose_roles, make_samples, selected_numbers
 
 # The most in one block: about 100 MB.
 _BLOCK_NUMBERS = 12_000_000
@@ -37,9 +38,8 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
         values = da.concatenate(blocks)
         missing = da.isnan(values)
         absent = missing.any(axis=1)
-        dropped, columns = dask.compute(absent.sum(), missing.any(axis=0))
-        kept = len(values) - dropped
-        note_dropped(table, len(values), kept, [roles.all()[k] for k in np.flatnonzero(columns)])
+        dropped, gaps = dask.compute(absent.sum(), missing.any(axis=0))
+        note_dropped(table, roles.all(), gaps, len(values), len(values) - dropped)
         # A row with a missing value stays in place, with no weight.
         log_weights = None
         if roles.weight or dropped:
@@ -100,4 +100,4 @@ def _read(path: Path, part: range, first: int, keys: list[str], selection: Selec
     table = frame_table(str(path), pd.concat([frame[key] for key in keys], axis=1))
     table.names = list(map(str, keys))
     table.origins = [(str(path), np.arange(first + 1, first + 1 + len(frame)))]
-    return all_rows(table, list(range(len(keys))), selection)
+    return selected_numbers(table, list(range(len(keys))), selection)

@@ -1,6 +1,5 @@
 """What ``roll`` does."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from .. import roll
+from ..io._columns import checked_numbers, complete_rows
 from ..io._files import read_table
 from ..io._table import Dialect, Table, as_text, listing, name_key
 from ..roll._bandwidth import RULES
 from .output import PICTURE_SUFFIXES, check_destination, print_table, save, tell_notes
-from .selection import check_weights, complete_rows
+from .selection import check_weights
 from .specs import parse_spec
 
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -36,7 +36,8 @@ def run_roll(
     columns = [table.find(name) for name in names]
     cells = list(table.columns)
     cells[columns[1]] = _labels(table, columns[1], positive)
-    values, rows = complete_rows(dataclasses.replace(table, columns=cells), columns)
+    table.columns = cells
+    values, rows = complete_rows(table, columns, checked_numbers(table, columns))
     scores, labels = values[:, 0], values[:, 1]
     weights = values[:, 2] if len(columns) > 2 else np.ones(len(rows))
     check_weights(table, columns[-1], weights, rows)

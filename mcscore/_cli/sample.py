@@ -47,10 +47,8 @@ def run_sample(
         from .. import plot
         from .figures import figure, shown_columns
 
-        data, columns = (
-            samples.center + samples.scale * samples.x,
-            shown_columns(tilted, len(names)),
-        )
+        data = samples.center + samples.scale * samples.x
+        columns = shown_columns(tilted, len(names))
         with figure(picture) as axes:
             plot.samples(points, data, ax=axes[0, 0], columns=columns, names=names)
     if out:

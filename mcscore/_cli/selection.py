@@ -1,14 +1,14 @@
-"""Chooses the columns and rows of a table that are samples, and says what it left out."""
+"""Turns a table into samples, as the options say: which columns, weights and units."""
 
-from collections import Counter
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._runtime.types import Array
-from .._validation.checks import LARGEST_VALUE
-from ..io._table import Table, counted, listing
+from ..io._columns import checked_numbers, complete_rows, note_sums, numeric_columns
+from ..io._table import Table, listing
 
 # Columns whose spreads differ by this much cannot share one noise level.
 _UNEQUAL_SCALES = 100
@@ -70,77 +70,27 @@ def choose_roles(table: Table, selection: Selection) -> Roles:
     weight = [
         table.find(name) for name in (selection.weights, selection.log_weights) if name is not None
     ]
-    report, data = table.find_all(selection.report), table.find_all(selection.columns)
-    if not selection.columns:
-        kinds = {
-            k: "index or sampler" if k in table.bookkeeping else table.kind(k)
-            for k in range(len(table.names))
-            if k not in weight + report
-        }
-        data = [k for k, kind in kinds.items() if kind == "numeric"]
-        for name, count in Counter(table.names[k] for k in data).items():
-            if count > 1:
-                raise ValueError(f"{table.source} has {count} columns named {name!r}; rename one")
-        for kind in ("text", "empty", "index or sampler"):
-            if names := [table.names[k] for k in kinds if kinds[k] == kind]:
-                table.notes.append(
-                    f"left out {counted(len(names), kind + ' column')}: {listing(names)}"
-                )
-    if not data:
-        raise ValueError(
-            f"{table.source} has no columns of numbers to use among {listing(table.names)}; "
-            "check --sep, --decimal and --skip"
-        )
-    return Roles(data, report, weight)
+    report, data = _find_all(table, selection.report), _find_all(table, selection.columns)
+    return Roles(data or numeric_columns(table, weight + report), report, weight)
 
 
-def all_rows(table: Table, columns: list[int], selection: Selection | None = None) -> Array:
-    """Give checked numbers, with NaN where one is missing.
+def _find_all(table: Table, lists: list[str]) -> list[int]:
+    """Find names separated by commas. A name may have commas of its own, as theta[1,2] does."""
+    found = []
+    for text in lists:
+        names = [text] if table.like(text) else re.split(r",(?![^\[]*\])", text)
+        found += [table.find(name) for name in names]
+    return list(dict.fromkeys(found))
 
-    If ``selection`` has weights in either form, they are the last column, and come out as logs.
-    """
-    # Stored by column, which makes the checks and means here several times quicker.
-    values = np.array([table.numbers(k) for k in columns]).T
-    too_large = np.abs(values) > LARGEST_VALUE
-    if selection and selection.log_weights is not None:
-        too_large[:, -1] &= values[:, -1] > 0
-    if too_large.any():
-        row, at = np.argwhere(too_large)[0]
-        raise ValueError(
-            f"{table.place(row)}: column {table.names[columns[at]]!r} has {values[row, at]:g}, "
-            f"and values must be finite and at most {LARGEST_VALUE:g} in size"
-        )
-    if selection and selection.weights is not None:
+
+def selected_numbers(table: Table, columns: list[int], selection: Selection) -> Array:
+    """Give checked numbers. Weights in either form are the last column, and come out as logs."""
+    values = checked_numbers(table, columns, last_is_log=selection.log_weights is not None)
+    if selection.weights is not None:
         check_weights(table, columns[-1], values[:, -1], np.arange(len(values)))
         with np.errstate(divide="ignore"):
             values[:, -1] = np.log(values[:, -1])
     return values
-
-
-def complete_rows(
-    table: Table, columns: list[int], selection: Selection | None = None
-) -> tuple[Array, Array]:
-    """Give those of `all_rows` that miss no value, and their positions."""
-    values = all_rows(table, columns, selection)
-    missing = np.isnan(values)
-    rows = np.flatnonzero(~missing.any(axis=1))
-    note_dropped(
-        table, len(values), len(rows), [columns[k] for k in np.flatnonzero(missing.any(axis=0))]
-    )
-    return (values if len(rows) == len(values) else values[rows]), rows
-
-
-def note_dropped(table: Table, count: int, kept: int, columns: list[int]) -> None:
-    """Count the rows that had a missing value in any of the given columns."""
-    names = listing([table.names[k] for k in columns])
-    if not kept:
-        raise ValueError(
-            f"every row of {table.source} has a missing value, in {names}; use other columns"
-        )
-    if kept < count:
-        table.notes.append(
-            f"dropped {counted(count - kept, 'row')} of {count:,} for a missing value in {names}"
-        )
 
 
 def check_weights(table: Table, column: int, weights: Array, rows: Array) -> None:
@@ -155,18 +105,11 @@ def check_weights(table: Table, column: int, weights: Array, rows: Array) -> Non
 def local_samples(table: Table, selection: Selection) -> Samples:
     """Take the samples from a table in memory."""
     roles = choose_roles(table, selection)
-    values, rows = complete_rows(table, roles.all(), selection)
-    if _ends_with_sums(values[:, : len(roles.data)]):
-        table.notes.append(
-            f"{table.place(rows[-1])} is the sum of the rows above; delete it if it is not a sample"
-        )
+    values = selected_numbers(table, roles.all(), selection)
+    values, rows = complete_rows(table, roles.all(), values)
+    note_sums(table, values[:, : len(roles.data)], rows)
     log_weights = values[:, -1] if roles.weight else None
     return make_samples(table, roles, values, log_weights, selection.standardize)
-
-
-def _ends_with_sums(x: Array) -> bool:
-    """Spot a row of totals that has no label. In a few rows, that could be chance."""
-    return len(x) > 5 and x[-1].any() and np.allclose(x[-1], x[:-1].sum(axis=0), 1e-4, 0)
 
 
 def make_samples(

@@ -10,6 +10,7 @@ import pandas as pd
 from .._models.results import Estimate, ReliabilityWarning
 from .._runtime.types import Array
 from .._validation.checks import check_result_size
+from ..io._columns import checked_numbers, complete_rows, numeric_columns
 from ..io._files import read_table
 from ..io._table import Dialect, counted, name_key
 from .output import (
@@ -17,7 +18,7 @@ from .output import (
     check_destination,
     save,
 )
-from .selection import Samples, Selection, choose_roles, complete_rows
+from .selection import Samples
 from .source import Source
 from .specs import count_points, default_points, parse_spec, parse_tilts
 from .summary import print_summary, summarize
@@ -100,12 +101,12 @@ def _read_points(path: Path, dialect: Dialect, samples: Samples) -> Array:
     if by_name or not (unnamed(own) or unnamed(samples.names)):
         columns = [table.find(name) for name in samples.names]
     else:
-        columns = choose_roles(table, Selection([], None, None, False, [])).data
+        columns = numeric_columns(table)
     if len(columns) != len(samples.names):
         raise ValueError(
             f"{path} has {counted(len(columns), 'column')}, where {len(samples.names)} are needed"
         )
-    points = complete_rows(table, columns)[0]
+    points = complete_rows(table, columns, checked_numbers(table, columns))[0]
     samples.table.notes += [f"--points: {note}" for note in table.notes]
     return points
 

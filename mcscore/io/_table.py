@@ -69,22 +69,15 @@ class Table:
 
     def find(self, name: str) -> int:
         """Give the position of a column. An exact match comes before a loose one."""
-        found = [k for k, own in enumerate(self.names) if own == name.strip()] or self._like(name)
+        found = [k for k, own in enumerate(self.names) if own == name.strip()] or self.like(name)
         if len(found) > 1:
             raise ValueError(f"{self.source} has {len(found)} columns named {name!r}; rename one")
         if not found:
             raise ValueError(f"{self.source} has no column {name!r}; it has {listing(self.names)}")
         return found[0]
 
-    def find_all(self, lists: list[str]) -> list[int]:
-        """Find names separated by commas. A name may have commas of its own, as theta[1,2] does."""
-        found = []
-        for text in lists:
-            names = [text] if self._like(text) else re.split(r",(?![^\[]*\])", text)
-            found += [self.find(name) for name in names]
-        return list(dict.fromkeys(found))
-
-    def _like(self, name: str) -> list[int]:
+    def like(self, name: str) -> list[int]:
+        """Give the positions of the columns whose names match loosely."""
         return [k for k, own in enumerate(self.names) if name_key(own) == name_key(name)]
 
     def kind(self, k: int) -> str:

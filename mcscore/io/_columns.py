@@ -1,0 +1,79 @@
+"""Takes the columns of numbers and the complete rows from a table, and notes what it leaves out."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+
+from .._runtime.types import Array
+from .._validation.checks import LARGEST_VALUE
+from ._table import Table, counted, listing
+
+
+def numeric_columns(table: Table, taken: Collection[int] = ()) -> list[int]:
+    """Give the positions of the columns that hold samples, apart from those ``taken``."""
+    kinds = {
+        k: "index or sampler" if k in table.bookkeeping else table.kind(k)
+        for k in range(len(table.names))
+        if k not in taken
+    }
+    columns = [k for k, kind in kinds.items() if kind == "numeric"]
+    if not columns:
+        raise ValueError(
+            f"{table.source} has no columns of numbers to use among {listing(table.names)}; "
+            "check --sep, --decimal and --skip"
+        )
+    for name, count in Counter(table.names[k] for k in columns).items():
+        if count > 1:
+            raise ValueError(f"{table.source} has {count} columns named {name!r}; rename one")
+    for kind in ("text", "empty", "index or sampler"):
+        if names := [table.names[k] for k in kinds if kinds[k] == kind]:
+            table.notes.append(
+                f"left out {counted(len(names), kind + ' column')}: {listing(names)}"
+            )
+    return columns
+
+
+def checked_numbers(table: Table, columns: list[int], last_is_log: bool = False) -> Array:
+    """Give finite numbers, with NaN where one is missing. A logarithm may also be −inf."""
+    # Stored by column, which makes checks and means several times quicker.
+    values = np.array([table.numbers(k) for k in columns]).T
+    too_large = np.abs(values) > LARGEST_VALUE
+    if last_is_log:
+        too_large[:, -1] &= values[:, -1] > 0
+    if too_large.any():
+        row, at = np.argwhere(too_large)[0]
+        raise ValueError(
+            f"{table.place(row)}: column {table.names[columns[at]]!r} has {values[row, at]:g}, "
+            f"and values must be finite and at most {LARGEST_VALUE:g} in size"
+        )
+    return values
+
+
+def complete_rows(table: Table, columns: list[int], values: Array) -> tuple[Array, Array]:
+    """Give the rows of those columns' ``values`` that miss nothing, and their positions."""
+    missing = np.isnan(values)
+    rows = np.flatnonzero(~missing.any(axis=1))
+    note_dropped(table, columns, missing.any(axis=0), len(values), len(rows))
+    return (values if len(rows) == len(values) else values[rows]), rows
+
+
+def note_dropped(table: Table, columns: list[int], gaps: Array, count: int, kept: int) -> None:
+    """Count the rows that had a missing value. ``gaps`` marks the columns that had any."""
+    names = listing([table.names[columns[k]] for k in np.flatnonzero(gaps)])
+    if not kept:
+        raise ValueError(
+            f"every row of {table.source} has a missing value, in {names}; use other columns"
+        )
+    if kept < count:
+        table.notes.append(
+            f"dropped {counted(count - kept, 'row')} of {count:,} for a missing value in {names}"
+        )
+
+
+def note_sums(table: Table, x: Array, rows: Array) -> None:
+    """Point out a last row of totals that has no label. In a few rows, that could be chance."""
+    if len(x) > 5 and x[-1].any() and np.allclose(x[-1], x[:-1].sum(axis=0), 1e-4, 0):
+        table.notes.append(
+            f"{table.place(rows[-1])} is the sum of the rows above; delete it if it is not a sample"
+        )
