@@ -7,12 +7,11 @@ from pathlib import Path
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
 from distributed import Client
 
 from .._runtime.types import Array
 from ..io._columns import note_dropped
-from ..io._files import PARQUET_SUFFIXES, array_frame, frame_table, indexed_table, name_columns
+from ..io._files import PARQUET_SUFFIXES, array_frame, frame_table, name_columns
 from ..io._table import Table, join_tables
 from .selection import Samples, Selection, choose_roles, make_samples, selected_numbers
 
@@ -31,8 +30,8 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
         workers = max(len(client.nthreads()), 1)
         blocks = []
         for path, preview in zip(paths, previews, strict=True):
-            keys = [preview.columns[preview.find(table.names[k])].name for k in roles.all()]
-            for part, first, count in _parts(path, len(preview.columns), -(-workers // len(paths))):
+            keys = [preview.frame.columns[preview.find(table.names[k])] for k in roles.all()]
+            for part, first, count in _parts(path, len(preview.names), -(-workers // len(paths))):
                 task = dask.delayed(_read)(path.resolve(), part, first, keys, selection)
                 blocks.append(da.from_delayed(task, (count, len(keys)), float))
         values = da.concatenate(blocks)
@@ -61,7 +60,7 @@ def _preview(path: Path) -> Table:
     batch = next(pyarrow.parquet.ParquetFile(path).iter_batches(_PREVIEW_ROWS), None)
     if batch is None:
         raise ValueError(f"{path} has no rows")
-    return indexed_table(str(path), batch.to_pandas())
+    return frame_table(str(path), batch.to_pandas())
 
 
 def _parts(path: Path, width: int, least: int) -> Iterator[tuple[range, int, int]]:
@@ -97,7 +96,6 @@ def _read(path: Path, part: range, first: int, keys: list[str], selection: Selec
             .to_pandas()
         )
     frame = frame.reset_index() if set(keys) - set(frame) else frame  # an index was asked for
-    table = frame_table(str(path), pd.concat([frame[key] for key in keys], axis=1))
-    table.names = list(map(str, keys))
-    table.origins = [(str(path), np.arange(first + 1, first + 1 + len(frame)))]
+    frame = frame[keys].set_axis(range(first + 1, first + 1 + len(frame)))
+    table = Table(str(path), list(map(str, keys)), frame)
     return selected_numbers(table, list(range(len(keys))), selection)

@@ -34,9 +34,7 @@ def run_roll(
     check_destination("--plot", picture, PICTURE_SUFFIXES, [path])
     alphas, table = parse_spec("--alpha", alpha_spec), read_table(path, dialect)
     columns = [table.find(name) for name in names]
-    cells = list(table.columns)
-    cells[columns[1]] = _labels(table, columns[1], positive)
-    table.columns = cells
+    table.frame.isetitem(columns[1], _labels(table, columns[1], positive).to_numpy())
     values, rows = complete_rows(table, columns, checked_numbers(table, columns))
     scores, labels = values[:, 0], values[:, 1]
     weights = values[:, 2] if len(columns) > 2 else np.ones(len(rows))
@@ -58,8 +56,8 @@ def run_roll(
         each = pd.DataFrame(
             {"score": scores, "label": labels.astype(int), "gradient": result.grad}, rows
         )
-        each = each.reindex(range(len(table)))
-        each.insert(0, "row", table.origins[0][1])
+        each = each.reindex(range(len(table.frame)))
+        each.insert(0, "row", table.frame.index)
         arrays = {name: each[name].to_numpy() for name in each} | rates
         save(out, arrays, lambda: iter([each.astype({"label": "Int64"})]))
     if picture:
@@ -93,7 +91,7 @@ def _labels(table: Table, column: int, positive: str | None) -> pd.Series:
         if words is None:
             return numbers
     else:
-        words = as_text(table.columns[column]).map(name_key, na_action="ignore")
+        words = as_text(table.frame.iloc[:, column]).map(name_key, na_action="ignore")
     found = sorted(words.dropna().unique())
     if positive is None and set(found) <= set(_TRUTHS):
         return words.map(_TRUTHS).astype(float)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._runtime.types import Array
 from .._validation.checks import LARGEST_VALUE
@@ -58,7 +59,7 @@ def complete_rows(table: Table, columns: list[int], values: Array) -> tuple[Arra
     return (values if len(rows) == len(values) else values[rows]), rows
 
 
-def note_dropped(table: Table, columns: list[int], gaps: Array, count: int, kept: int) -> None:
+def note_dropped(table: Table, columns: list[int], gaps: ArrayLike, count: int, kept: int) -> None:
     """Count the rows that had a missing value. ``gaps`` marks the columns that had any."""
     names = listing([table.names[columns[k]] for k in np.flatnonzero(gaps)])
     if not kept:

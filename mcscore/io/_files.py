@@ -1,6 +1,5 @@
 """Reads any supported file as a `Table`."""
 
-import csv
 import gzip
 import re
 import zipfile
@@ -11,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from .._runtime.types import Array
+from ._stan import is_stan, read_stan
 from ._table import Dialect, Table, counted, join_tables, name_key
-from ._text import read_text
+from ._text import decode, read_delimited
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods")
@@ -40,45 +40,38 @@ def read_table(path: Path, dialect: Dialect) -> Table:
         if suffix in (".npy", ".npz"):
             table = frame_table(str(path), _read_arrays(path))
         elif suffix in PARQUET_SUFFIXES:
-            table = _read_parquet(path)
+            table = frame_table(str(path), _read_parquet(path))
         else:
-            table = read_text(path, dialect)
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, csv.Error) as error:
+            text = decode(path, dialect.encoding)
+            table = (read_stan if is_stan(text) else read_delimited)(str(path), text, dialect)
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is damaged, or is not what its suffix says: {error}") from None
-    if not len(table):
+    if not len(table.frame):
         raise ValueError(f"{path} has no rows")
     return name_columns(table)
 
 
 def frame_table(source: str, frame: pd.DataFrame) -> Table:
-    """Make a table from a frame. Columns that are only numbered become x0, x1 and so on."""
+    """Make a table of a frame and any saved index. Numbered columns become x0, x1 and so on."""
     names = [str(name).strip() for name in frame.columns]
     if names == [str(k) for k in range(len(names))]:
         names = [f"x{name}" for name in names]
-    columns = [cells.reset_index(drop=True) for _, cells in frame.items()]
-    return Table(source, names, columns, [(source, np.arange(1, len(frame) + 1))])
+    width, index = len(names), frame.index
+    if index.name or not isinstance(index, pd.RangeIndex):
+        names += [str(name or _UNNAMED_INDEX) for name in index.names]
+        frame = pd.concat([frame, index.to_frame().set_axis(index.names, axis=1)], axis=1)
+    frame = frame.set_axis(range(1, len(frame) + 1))
+    return Table(source, names, frame, bookkeeping=set(range(width, len(names))))
 
 
-def _read_parquet(path: Path) -> Table:
+def _read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow.parquet
 
     path.stat()  # for the usual message if there is no such file
     try:
-        frame = pyarrow.parquet.read_table(path.resolve(), partitioning=None).to_pandas()
+        return pyarrow.parquet.read_table(path.resolve(), partitioning=None).to_pandas()
     except pyarrow.ArrowException as error:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
-    return indexed_table(str(path), frame)
-
-
-def indexed_table(source: str, frame: pd.DataFrame) -> Table:
-    """Make a table that has the frame's saved index too, marked as not data."""
-    table = frame_table(source, frame)
-    if frame.index.name or not isinstance(frame.index, pd.RangeIndex):
-        for level, name in enumerate(frame.index.names):
-            table.bookkeeping.add(len(table.names))
-            table.names.append(str(name or _UNNAMED_INDEX))
-            table.columns.append(pd.Series(frame.index.get_level_values(level)))
-    return table
 
 
 def _read_arrays(path: Path) -> pd.DataFrame:
@@ -123,17 +116,15 @@ def array_frame(path: Path, array: Array) -> pd.DataFrame:
 
 def name_columns(table: Table) -> Table:
     """Name the columns that have no name, and mark those that are not data."""
-    has_header = bool(table.names)
-    names, columns = table.names or [""] * len(table.columns), table.columns
-    void = [k for k, name in enumerate(names) if not name and table.kind(k) == "empty"]
-    if count := sum(k < len(names) - 1 for k in void):  # the last is only a separator
-        table.notes.append(f"{table.source}: skipped {counted(count, 'blank column')}")
-    table.names = [name for k, name in enumerate(names) if k not in void]
-    table.columns = [cells for k, cells in enumerate(columns) if k not in void]
+    has_header, width = any(table.names), len(table.names)
+    kept = [k for k, name in enumerate(table.names) if name or table.kind(k) != "empty"]
+    if blank := set(range(width - 1)) - set(kept):  # the last is only a separator
+        table.notes.append(f"{table.source}: skipped {counted(len(blank), 'blank column')}")
+    table.names, table.frame = [table.names[k] for k in kept], table.frame.iloc[:, kept]
 
     number = 0
-    for k, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
-        leading = k == 0 and len(table.names) > 1
+    for k, (name, (_, cells)) in enumerate(zip(table.names, table.frame.items(), strict=True)):
+        leading = k == 0 and len(kept) > 1
         if has_header:
             is_index = _is_bookkeeping(name, cells, leading)
         else:

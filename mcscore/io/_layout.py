@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 from ._table import MISSING, Dialect, counted
@@ -15,6 +15,7 @@ _SEPARATORS = {"\t": 1.0, ";": 1.0, "|": 1.0, ",": 0.7, WHITESPACE: 0.3}
 _NUMBER = re.compile(r"[-+−]?((\d+([.,]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))")
 _INTEGER = re.compile(r"[-+]?\d+")
 
+Line = tuple[int, str]  # with its number
 Row = list[str]
 
 
@@ -22,30 +23,33 @@ class Layout(NamedTuple):
     """The shape of a table, and where it starts."""
 
     sep: str
-    width: int
+    names: list[str]  # one for each column, and "" where it has none
     first: int  # the number of the first line of data
-    names: list[str]  # "" for a column that the header leaves out; none without a header
-    titles: int  # how many rows are above the table
-    commented: bool = False  # whether the names come from a comment
+    header: int | None = None  # and that of the row or comment with the names
 
 
-def split_rows(lines: Iterable[str], sep: str) -> Iterator[tuple[int, Row]]:
-    """Give each row's stripped cells, and the position of its first line: a cell may span lines."""
-    if sep == WHITESPACE:
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader, start = csv.reader(lines, delimiter=sep, skipinitialspace=True), 0
-    for row in reader:
-        yield start, [cell.strip() for cell in row]
-        start = reader.line_num
+def split_rows(lines: Iterable[Line], sep: str) -> Iterator[tuple[int, Row]]:
+    """Give each row's stripped cells, and the number of its first line: a cell may span lines."""
+    numbers = []
+
+    def take(number: int, line: str) -> str:
+        numbers.append(number)
+        return line.replace("\t", " ").strip() if sep == WHITESPACE else line
+
+    try:
+        for row in csv.reader(starmap(take, lines), delimiter=sep, skipinitialspace=True):
+            yield numbers[0], [cell.strip() for cell in row]
+            numbers.clear()
+    except csv.Error:  # an enormous cell, from an open quotation mark or the wrong separator
+        yield numbers[0], ["..."]
 
 
 def find_layout(
     source: str, head: dict[int, str], comments: dict[int, str], dialect: Dialect
 ) -> Layout:
     """Read the layout from a file's first lines, ``head``, and its comments, by number."""
-    sep = dialect.sep or _choose_separator(list(head.values()), dialect.decimal)
-    numbers = list(head)
-    rows = {numbers[at]: row for at, row in split_rows(head.values(), sep) if any(row)}
+    sep = dialect.sep or _choose_separator(head, dialect.decimal)
+    rows = {n: row for n, row in split_rows(head.items(), sep) if any(row)}
     if not rows:
         raise ValueError(f"{source} has no rows")
     width = _usual_width(list(rows.values()))
@@ -73,20 +77,20 @@ def find_layout(
     if top not in rows:
         raise ValueError(f"{source} has no rows of numbers; check --sep and --skip")
     below = {n: row for n, row in rows.items() if n > top}
-    titles, place = sum(n < top for n in rows), f"{source}, row {top}"
+    place = f"{source}, row {top}"
 
     if dialect.header is not False and top == start:
         names = _names_in_comment(comments.get(top - 1, ""), sep, len(rows[top]))
         if names:
-            return Layout(sep, len(names), top, names, titles, commented=True)
+            return Layout(sep, names, top, header=top - 1)
     has_header = dialect.header
     if has_header is None:
         body = [row for row in below.values() if len(row) == width]
         has_header = _is_header(place, rows[top], body, numeric, top < start)
         if not has_header and sep == "," and dialect.sep is None:
-            _check_not_one_column(place, [rows[top], *body], titles)
+            _check_not_one_column(place, [rows[top], *body], titled=top > min(rows))
     if not has_header:
-        return Layout(sep, len(rows[top]), top, [], titles)
+        return Layout(sep, [""] * len(rows[top]), top)
     if not below:
         raise ValueError(f"{source} has no rows under its header")
 
@@ -102,24 +106,21 @@ def find_layout(
             f"{place}: the header has {counted(len(names), 'field')} and the rows have {width}; "
             "check --sep, --decimal and --skip"
         )
-    return Layout(sep, width, min(below), names, titles)
+    return Layout(sep, names, min(below), header=top)
 
 
-def _choose_separator(lines: list[str], decimal: str) -> str:
+def _choose_separator(head: dict[int, str], decimal: str) -> str:
     """Choose the separator that leaves nothing but numbers, or else finds the most."""
 
     def merit(sep: str) -> tuple[bool, float]:
-        try:
-            rows = [row for _, row in split_rows(lines, sep)]
-        except csv.Error:  # a wide row, taken for one enormous cell
-            return False, -1
+        rows = [row for _, row in split_rows(head.items(), sep)]
         if _usual_width(rows) == 1:
             return False, -1
         clean = sum(all(map(_is_value, row)) for row in rows)
         found = sum(_is_number(cell) for row in rows for cell in row)
         return 2 * clean > len(rows), found * _SEPARATORS[sep]
 
-    text = "".join(lines)
+    text = "".join(head.values())
     # Commas can both separate cells and mark decimals only if numbers are quoted.
     quoted = re.search(r'"[-+]?\d+,\d', text)
     merits = {s: merit(s) for s in _SEPARATORS if s in text and (s != decimal or quoted)}
@@ -200,11 +201,11 @@ def _is_header(place: str, row: Row, below: list[Row], numeric: list[int], wordy
     return False
 
 
-def _check_not_one_column(place: str, rows: list[Row], titles: int) -> None:
+def _check_not_one_column(place: str, rows: list[Row], titled: bool) -> None:
     """Ask about pairs of whole numbers under one name, or with a second such as 05."""
     lines = [",".join(row) for row in rows]
     pairs = all(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", line) for line in lines)
-    if pairs and (titles or any(re.search(r",0\d", line) for line in lines)):
+    if pairs and (titled or any(re.search(r",0\d", line) for line in lines)):
         raise ValueError(
             f"{place}: {lines[0]!r} could be one number or two; pass --decimal , or --sep ,"
         )
@@ -213,7 +214,7 @@ def _check_not_one_column(place: str, rows: list[Row], titles: int) -> None:
 def _names_in_comment(comment: str, sep: str, width: int) -> Row:
     """Take names from a comment, as ``numpy.savetxt`` writes them, with any separator."""
     for mark in (sep, ",", WHITESPACE):
-        for _, names in split_rows([comment.lstrip("# ")], mark):
+        for _, names in split_rows([(0, comment.lstrip("# "))], mark):
             plain = all(not _is_number(name) and not re.search(r"[:=]|,$", name) for name in names)
             if len(names) == width and plain:
                 return names

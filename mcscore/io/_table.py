@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import pandas as pd
 from .._runtime.types import Array
 
 MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "+nan", "null", "none", "<na>", "#n/a", "#na"})
-_WITH_COMMA = re.compile(r"[-+]?[\d.\s']*\d,\d[\d,.]*([eE][-+]?\d+)?")
+_WITH_COMMA = r"[-+]?[\d.\s']*\d,\d[\d,.]*([eE][-+]?\d+)?"
 _MOST_LISTED = 40
 
 
@@ -48,24 +49,23 @@ class Table:
 
     source: str
     names: list[str]
-    columns: list[pd.Series]
-    # For each file: its name, and the number of each of its rows as a text editor shows it.
-    origins: list[tuple[str, Array]]
+    # Indexed by row number as a text editor shows it, and first by file if several were joined.
+    frame: pd.DataFrame
     decimal: str = "."
     notes: list[str] = field(default_factory=list)
     # Columns that only number the rows, or describe the sampler.
     bookkeeping: set[int] = field(default_factory=set)
 
-    def __len__(self) -> int:
-        return sum(len(rows) for _, rows in self.origins)
-
     def place(self, position: int) -> str:
         """Say where a row came from."""
-        for source, rows in self.origins:
-            if position < len(rows):
-                return f"{source}, row {rows[position]}"
-            position -= len(rows)
-        raise IndexError(position)
+        row = self.frame.index[position]
+        return "{}, row {}".format(*row if isinstance(row, tuple) else (self.source, row))
+
+    def skip(self, what: str, rows: Collection[int]) -> None:
+        """Count the rows with these numbers, and leave out any that the table holds."""
+        if len(rows):
+            self.notes.append(f"{self.source}: skipped {counted(len(rows), what)}")
+            self.frame = self.frame[~self.frame.index.isin(rows)]
 
     def find(self, name: str) -> int:
         """Give the position of a column. An exact match comes before a loose one."""
@@ -82,34 +82,36 @@ class Table:
 
     def kind(self, k: int) -> str:
         """Say whether a column is ``"numeric"``, perhaps with faults, ``"text"`` or ``"empty"``."""
-        cells = self.columns[k]
+        cells = self.frame.iloc[:, k]
         if cells.dtype.kind in "iuf":
             return "empty" if cells.isna().all() else "numeric"
         cells = cells.dropna()
         text = as_text(cells.iloc[:: max(1, len(cells) // 1000)]).dropna()
         if not len(text):
             return "empty"
-        numeric = self._parse(text).notna() | text.str.fullmatch(_WITH_COMMA.pattern)
         # With the wrong --decimal, numbers are still not text.
-        numeric |= pd.to_numeric(text, errors="coerce").notna()
-        return "numeric" if numeric.mean() >= 0.5 else "text"
+        numeric = _parse(text, self.decimal).notna() | _parse(text, ".").notna()
+        return "numeric" if (numeric | text.str.fullmatch(_WITH_COMMA)).mean() >= 0.5 else "text"
 
     def numbers(self, k: int) -> Array:
         """Give a column as floats, with NaN where a value is missing."""
-        cells = self.columns[k]
+        cells = self.frame.iloc[:, k]
         if cells.dtype.kind in "iuf":
             return cells.to_numpy(np.float64, na_value=np.nan)
         text = as_text(cells)
-        numbers = self._parse(text)
-        if (stray := (numbers.isna() & text.notna()).to_numpy()).any():
-            word = text.iloc[stray.argmax()]
-            place = self.place(stray.argmax())
-            message = f"{place}: column {self.names[k]!r} has {word!r}, which is not a number"
-            raise ValueError(f"{message}; {self._advice(word, stray.argmax())}")
-        return numbers.to_numpy(np.float64, na_value=np.nan)
+        # Where files were joined, one's floats can lie beside another's text.
+        floats = [isinstance(cell, float) for cell in cells]
+        numbers = np.where(floats, cells.to_numpy(object), _parse(text, self.decimal)).astype(float)
+        if len(stray := np.flatnonzero(np.isnan(numbers) & text.notna())):
+            word = text.iloc[stray[0]]
+            raise ValueError(
+                f"{self.place(stray[0])}: column {self.names[k]!r} has {word!r}, which is not a "
+                f"number; {self._advice(word, stray[0])}"
+            )
+        return numbers
 
     def _advice(self, word: str, position: int) -> str:
-        if self.decimal == "." and _WITH_COMMA.fullmatch(word):
+        if self.decimal == "." and re.fullmatch(_WITH_COMMA, word):
             return "pass --decimal , for a decimal comma, or remove thousands separators"
         if self.decimal == "," and re.fullmatch(r"[-+]?\d*\.\d[\d.,eE+-]*", word):
             return "leave out --decimal , or remove thousands separators"
@@ -117,12 +119,12 @@ class Table:
             return "correct it, delete a row of units, or pass over titles with --skip"
         return "correct it, or empty the cell to drop the row"
 
-    def _parse(self, text: pd.Series) -> pd.Series:
-        text = text.str.replace("\N{MINUS SIGN}", "-")
-        if self.decimal == ",":  # swapped, so that a point is no longer part of a number
-            text = text.str.translate(str.maketrans(",.", ".,"))
-        # `astype` rounds correctly, which `to_numeric` does not.
-        return text.where(pd.to_numeric(text, errors="coerce").notna()).astype(np.float64)
+
+def _parse(text: pd.Series, decimal: str) -> pd.Series:
+    # A decimal comma trades places with the point, which is then no part of a number.
+    text = text.str.translate(str.maketrans("\N{MINUS SIGN}." + decimal, "-" + decimal + "."))
+    # `astype` rounds correctly, which `to_numeric` does not.
+    return text.where(pd.to_numeric(text, errors="coerce").notna()).astype(np.float64)
 
 
 def as_text(cells: pd.Series) -> pd.Series:
@@ -138,7 +140,7 @@ def join_tables(tables: list[Table]) -> Table:
         return first
     # An index that only some of the files have saved is no reason to refuse them.
     shared = set.intersection(*(set(map(name_key, table.names)) for table in tables))
-    notes, kept = [], []
+    notes, kept, frames = [], [], []
     for table in tables:
         spare = [k for k in table.bookkeeping if name_key(table.names[k]) not in shared]
         kept.append([name for k, name in enumerate(table.names) if k not in spare])
@@ -148,18 +150,7 @@ def join_tables(tables: list[Table]) -> Table:
                 f"the files must have the same columns, but {first.source} has {listing(kept[0])} "
                 f"and {table.source} has {listing(kept[-1])}"
             )
-    names, columns = kept[0], []
-    for name in names:
-        parts = [table.columns[table.find(name)] for table in tables]
-        if first.decimal != "." and any(part.dtype.kind not in "iuf" for part in parts):
-            parts = [_written_with(part, first.decimal) for part in parts]
-        columns.append(pd.concat(parts, ignore_index=True))
-    origins = [origin for table in tables for origin in table.origins]
-    bookkeeping = {k for k, name in enumerate(names) if first.find(name) in first.bookkeeping}
-    return Table(first.source, names, columns, origins, first.decimal, notes, bookkeeping)
-
-
-def _written_with(cells: pd.Series, decimal: str) -> pd.Series:
-    return (
-        as_text(cells).str.replace(".", decimal, regex=False) if cells.dtype.kind == "f" else cells
-    )
+        frames.append(table.frame.iloc[:, list(map(table.find, kept[0]))].set_axis(kept[0], axis=1))
+    frame = pd.concat(frames, keys=[table.source for table in tables])
+    bookkeeping = {k for k, name in enumerate(kept[0]) if first.find(name) in first.bookkeeping}
+    return Table(first.source, kept[0], frame, first.decimal, notes, bookkeeping)

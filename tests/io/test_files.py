@@ -329,6 +329,22 @@ def test_cmdstan_chains(write):
     assert read(*paths, columns=["beta[2],lp__"]).names == ["beta.2", "lp__"]
 
 
+def test_cmdstan_without_its_settings_and_with_tabs(write):
+    text = "a,b\n9,9\n# Adaptation terminated\n" + ROWS
+    check(read(write(text.replace(",", "\t"))), note="skipped 1 warm-up draw")
+
+
+def test_open_quote_in_a_large_file_names_its_row(write):
+    with pytest.raises(ValueError, match="row 5: a quotation mark is never closed"):
+        read(write(CLEAN + '"' + ROWS * 10_000))
+
+
+def test_decimal_commas_parsed_in_one_file_and_not_another(write):
+    text = CLEAN.replace(",", ";").replace(".", ",")
+    paths = write(text), write(text.replace("-", "\N{MINUS SIGN}"), "u.csv")
+    check(read(*paths, decimal=","), x=[*X, *X])
+
+
 def test_several_files(write):
     first = write(CLEAN)
     other = write(FRAME[["b", "a"]].rename(columns=str.upper).to_csv(), "u.csv")
