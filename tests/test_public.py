@@ -1,13 +1,15 @@
-"""Released names and signatures. Add to these lists; never change or remove an entry."""
+"""What was released keeps working. Add to these lists at a release; never change an entry."""
 
 import dataclasses
 import inspect
 import operator
 import re
+from pathlib import Path
 
 import pytest
 from typer.main import get_command
 
+import mcscore.roll
 from mcscore._cli.app import app
 
 SIGNATURES = {
@@ -71,48 +73,155 @@ FIELDS = {
     "TiltSummary": "v s log_normalizer mean std stderr kl ess pareto_k reliable",
     "roll.LossResult": "value grad threshold bandwidths rules scale",
 }
-FILE = "--sep --decimal --encoding --skip --header --no-header"
-SAMPLES = f"samples --columns --weights --log-weights --standardize {FILE}"
+OPTIONAL_FIELDS = {"Estimate": {"covariance", "stderr"}}
+# An option, then its default if it has one. A required one ends with "!".
+FILE = "--sep --decimal=. --encoding=utf-8 --skip=0 --header --no-header"
+SAMPLES = f"--columns --weights --log-weights --standardize=False {FILE}"
+TILTS = f"samples! {SAMPLES} --v --s=0 --out --plot"
 OPTIONS = {
-    "sweep": f"{SAMPLES} --v --s --sigma --points --grid --out --plot --report --scheduler",
-    "summary": f"{SAMPLES} --v --s --out --plot --report --scheduler",
-    "sample": f"{SAMPLES} -n --v --s --sigma-min --seed --method --steps --out --plot",
-    "roll": f"table {FILE} --scores --labels --alpha --positive --bandwidth --smoothing "
-    "--normalize --fix --weights --out --plot",
-    "bench": f"{SAMPLES} --tilts --points --sigma",
+    "sweep": f"{TILTS} --sigma=0.5 --points --grid --report --scheduler",
+    "summary": f"{TILTS} --report --scheduler",
+    "sample": f"{TILTS} -n! --sigma-min --seed --method=ode --steps",
+    "roll": f"table! {FILE} --scores! --labels! --alpha=0.05 --positive --bandwidth=isj "
+    "--smoothing=1.0 --normalize=frozen --fix=fpr --weights --out --plot",
+    "bench": f"samples {SAMPLES} --tilts=32 --points=256 --sigma=0.5",
     "compile": "",
 }
+COMMANDS = get_command(app).commands
 
 
-def describe(module, name):
-    parameters = inspect.signature(operator.attrgetter(name)(module)).parameters.values()
-    plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
-    return f"{name}{inspect.Signature(plain)}"
+def signature(function):
+    """Give a signature as the docs show it, without types or ``self``."""
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature(
+        [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    )
+
+
+def parse(line):
+    return signature(eval(f"lambda {line.partition('(')[2][:-1]}: None"))
+
+
+def breaks(released, current):
+    """Name the parameters whose change would break a call that was valid."""
+    old, new = released.parameters, current.parameters
+    moved = {
+        name
+        for at, (name, p) in enumerate(old.items())
+        if p.kind == p.POSITIONAL_OR_KEYWORD
+        and (list(new)[at : at + 1] != [name] or new[name].kind != p.kind)
+    }
+    changed = {
+        name
+        for name, p in old.items()
+        if name not in new or (p.default is not p.empty and new[name].default != p.default)
+    }
+    required = {
+        name
+        for name, p in new.items()
+        if name not in old
+        and p.default is p.empty
+        and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+    return moved | changed | required
+
+
+@pytest.mark.parametrize(
+    ("current", "broken"),
+    [
+        ("f(a, b=1, *, c=2, d=3)", ""),
+        ("f(a, b=1, new=0, *, d=3, newer=None, c=2, **more)", ""),
+        ("f(a=0, b=1, c=2, *, d=3)", ""),
+        ("f(a, b=1, *, c=2)", "d"),
+        ("f(z, b=1, *, c=2, d=3)", "az"),
+        ("f(a, new=0, b=1, *, c=2, d=3)", "b"),
+        ("f(a, *, b=1, c=2, d=3)", "b"),
+        ("f(a, /, b=1, *, c=2, d=3)", "a"),
+        ("f(a, b, *, c=5, d=3)", "bc"),
+        ("f(a, b=1, *, c=2, d=3, e)", "e"),
+    ],
+)
+def test_only_additions_are_allowed(current, broken):
+    assert breaks(parse("f(a, b=1, *, c=2, d=3)"), parse(current)) == set(broken)
+
+
+def released_names(path):
+    return [line.partition("(")[0] for line in SIGNATURES.get(path, [])]
 
 
 @pytest.mark.parametrize("path", SIGNATURES)
-def test_names_and_signatures(path, root):
+def test_released_calls_still_work(path):
+    module, names = pytest.importorskip(path), released_names(path)
+    assert {n for n in names if "." not in n} | OTHER_NAMES.get(path, set()) <= set(module.__all__)
+    for name, line in zip(names, SIGNATURES[path], strict=True):
+        assert not breaks(parse(line), signature(operator.attrgetter(name)(module))), name
+
+
+def public_modules():
+    """Find them by their files, since some need an extra to be imported."""
+    package = Path(mcscore.__file__).parent
+    for file in sorted(package.rglob("*.py")):
+        parts = file.relative_to(package.parent).with_suffix("").parts
+        if "._" not in (path := ".".join(parts).removesuffix(".__init__")):
+            yield path
+
+
+def public_callables(module):
+    """Give the functions, the classes that users build, and the methods that each class adds."""
+    for name in getattr(module, "__all__", []):
+        value = getattr(module, name)
+        if inspect.isfunction(value):
+            yield name
+        elif inspect.isclass(value):
+            is_result = dataclasses.is_dataclass(value) or issubclass(value, Warning)
+            if not is_result and value is not mcscore.ScoreModel:
+                yield name
+            for method in vars(value):
+                inherited = any(hasattr(base, method) for base in value.__bases__)
+                if method[0] != "_" and not inherited and callable(getattr(value, method)):
+                    yield f"{name}.{method}"
+
+
+@pytest.mark.parametrize("path", list(public_modules()))
+def test_docs_show_the_current_signatures(path, root):
     module = pytest.importorskip(path)
-    names = [line.partition("(")[0] for line in SIGNATURES[path]]
-    assert [describe(module, name) for name in names] == SIGNATURES[path]
-    assert set(module.__all__) == {n for n in names if "." not in n} | OTHER_NAMES.get(path, set())
-    assert set(SIGNATURES[path]) <= set((root / "docs/api.md").read_text("utf-8").splitlines())
-    assert all(operator.attrgetter(name)(module).__doc__ for name in [*names, *module.__all__])
+    names = {*public_callables(module), *released_names(path)}
+    lines = {f"{name}{signature(operator.attrgetter(name)(module))}" for name in names}
+    assert not lines - set((root / "docs/api.md").read_text("utf-8").splitlines())
+    names.update(getattr(module, "__all__", []))
+    assert not [name for name in names if not operator.attrgetter(name)(module).__doc__]
 
 
 @pytest.mark.parametrize("name", FIELDS)
-def test_results_are_frozen_and_keyword_only(name):
-    result = operator.attrgetter(name)(__import__("mcscore.roll"))
-    assert [f.name for f in dataclasses.fields(result) if f.kw_only] == FIELDS[name].split()
-    assert result.__dataclass_params__.frozen
+def test_results_only_gain_fields_at_the_end(name):
+    result, released = operator.attrgetter(name)(mcscore), FIELDS[name].split()
+    fields = dataclasses.fields(result)
+    assert [f.name for f in fields[: len(released)]] == released
+    assert all(f.kw_only for f in fields) and result.__dataclass_params__.frozen
+    # Code that builds a result from the released fields must still work.
+    required = [name for name in released if name not in OPTIONAL_FIELDS.get(result.__name__, ())]
+    built = result(**dict.fromkeys(required))
+    assert all(getattr(built, name) is None for name in released)
 
 
-def test_command_line(root):
-    commands, manual = get_command(app).commands, (root / "docs/cli.md").read_text("utf-8")
-    found = {
-        name: {o for p in c.params for o in p.opts + p.secondary_opts}
-        for name, c in commands.items()
-    }
-    assert found == {name: set(options.split()) for name, options in OPTIONS.items()}
-    flags = {option for options in found.values() for option in options if option[0] == "-"}
-    assert flags <= set(re.findall(r"--?[a-z][a-z-]*", manual))
+def describe(parameter):
+    """Write an option's spellings as they are in `OPTIONS`."""
+    default = "" if parameter.default is None else f"={parameter.default}"
+    suffix = "!" if parameter.required else default
+    return {name + suffix for name in parameter.opts + parameter.secondary_opts}
+
+
+@pytest.mark.parametrize("command", OPTIONS)
+def test_released_command_lines_still_work(command):
+    released, parameters = OPTIONS[command].split(), COMMANDS[command].params
+    assert not set(released) - set().union(*map(describe, parameters))
+    assert all(describe(p) & set(released) for p in parameters if p.required)
+    positional = [option.rstrip("!") for option in released if option[0] != "-"]
+    assert [p.opts[0] for p in parameters if p.opts[0][0] != "-"][: len(positional)] == positional
+
+
+def test_docs_mention_the_current_flags(root):
+    parameters = [p for command in COMMANDS.values() for p in command.params]
+    flags = {o for p in parameters for o in p.opts + p.secondary_opts if o[0] == "-"}
+    manual = (root / "docs/cli.md").read_text("utf-8")
+    assert not flags - set(re.findall(r"--?[a-z][a-z-]*", manual))
