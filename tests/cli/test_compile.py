@@ -1,0 +1,43 @@
+"""``mcscore compile`` leaves ordinary calls nothing to compile."""
+
+import os
+import subprocess
+import sys
+
+# Numba announces each compilation, and loading from its cache is not one.
+ORDINARY_CALLS = """
+import numpy as np
+from numba.core.event import install_recorder
+
+from mcscore import ScoreEstimator, roll
+
+rng = np.random.default_rng(1)
+with install_recorder("numba:compile") as recorder:
+    for d, method in [(1, "tree"), (2, "tree"), (3, "dense"), (40, "dense")]:
+        x = rng.standard_normal((2000, d))
+        for dtype in ("float64", "float32"):
+            model = ScoreEstimator(x, method=method, dtype=dtype)
+            model.score(x[:100], 0.3)
+            model.log_density(x[0], 0.3)
+            model.evaluate(x[:10], 0.3, covariance=True, stderr=True)
+            model.sweep(x[:100], [0.3, 0.6], s=np.linspace(0, 0.01, 30))
+            model.summary(s=[0, 0.01])
+            model.tilt(0.01).sample(5, steps=3, rng=0)
+    scores = rng.standard_normal(5000)
+    roll.loss(scores, scores + rng.standard_normal(5000) > 1, [0.05, 0.1])
+    roll.cdf(scores, roll.threshold(scores, 0.05, roll.bandwidth(scores)), 0.1)
+print(*{event.data["dispatcher"].py_func.__name__ for _, event in recorder.buffer})
+"""
+
+
+def test_a_new_process_compiles_nothing(root, tmp_path):
+    def python(*arguments):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        run = subprocess.run(
+            [sys.executable, *arguments], cwd=root, env=environment, capture_output=True, text=True
+        )
+        assert run.returncode == 0, run.stderr
+        return run.stdout
+
+    assert f"Kernels are ready in {tmp_path}" in python("-m", "mcscore", "compile")
+    assert python("-c", ORDINARY_CALLS).split() == []
