@@ -8,14 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._validation.checks import check_result_size
-from .output import (
-    PICTURE_SUFFIXES,
-    as_csv,
-    check_destination,
-    print_table,
-    printable,
-    save,
-)
+from .output import PICTURE_SUFFIXES, as_csv, check_destination, print_table, printable, save
 from .source import Source
 from .specs import parse_tilts
 

@@ -9,9 +9,7 @@ from .._models.estimator import ScoreEstimator
 from .._models.model import ScoreModel
 from ..io._files import read_tables
 from ..io._table import Dialect, counted, listing
-from .output import (
-    tell_notes,
-)
+from .output import tell_notes
 from .selection import Samples, Selection, local_samples
 
 

@@ -8,12 +8,7 @@ import numpy as np
 from .._models.model import ScoreModel
 from .._models.results import TiltSummary
 from .._runtime.types import Array
-from .output import (
-    PICTURE_SUFFIXES,
-    check_destination,
-    print_table,
-    save,
-)
+from .output import PICTURE_SUFFIXES, check_destination, print_table, save
 from .selection import Samples
 from .source import Source
 from .specs import parse_tilts

@@ -7,17 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .._models.results import Estimate, ReliabilityWarning
+from .._models.results import Estimate
 from .._runtime.types import Array
 from .._validation.checks import check_result_size
+from .._validation.reliability import ReliabilityWarning
 from ..io._columns import checked_numbers, complete_rows, numeric_columns
 from ..io._files import read_table
 from ..io._table import Dialect, counted, name_key
-from .output import (
-    PICTURE_SUFFIXES,
-    check_destination,
-    save,
-)
+from .output import PICTURE_SUFFIXES, check_destination, save
 from .selection import Samples
 from .source import Source
 from .specs import count_points, default_points, parse_spec, parse_tilts
@@ -69,12 +66,7 @@ def run_sweep(
             from .figures import save_fields
 
             save_fields(
-                picture,
-                model,
-                samples.names,
-                (v, s, tilted),
-                sigmas,
-                source.selection.standardize,
+                picture, model, samples.names, (v, s, tilted), sigmas, source.selection.standardize
             )
     print_summary(result, samples, described, tilted)
 
