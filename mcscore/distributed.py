@@ -11,7 +11,7 @@ from distributed import Client, get_client
 from numpy.typing import DTypeLike
 
 from ._kernels.score.records import Exponents
-from ._models.arguments import check_sample_shape, resolve_settings, sample_table
+from ._models.arguments import check_sample_shape, check_units, resolve_settings, weighted_store
 from ._models.control_variate import GradientControl, information_sum
 from ._models.importance import ImportanceBackend
 from ._models.model import ScoreModel
@@ -21,8 +21,13 @@ from ._sums.dask.sharded import Blocks, ShardedSums
 from ._sums.exponents import value_at
 from ._sums.local import LocalSums
 from ._sums.methods.choice import Settings
-from ._sums.store import weighted_store
-from ._validation.checks import as_log_weights, as_real, check_one_each, check_some_weight
+from ._validation.checks import (
+    as_log_weights,
+    as_real,
+    check_finite,
+    check_one_each,
+    check_some_weight,
+)
 
 __all__ = ["ShardedEstimator"]
 
@@ -40,7 +45,7 @@ class ShardedEstimator(ScoreModel):
     client : distributed.Client, optional
         The current one by default.
     grad_log_p : dask.array.Array, shape (N,) + event, optional
-    method, rtol, dtype
+    method, rtol, dtype, scale, shift
         As for `ScoreEstimator`. ``"auto"`` goes by the size of the largest block.
 
     See Also
@@ -61,6 +66,8 @@ class ShardedEstimator(ScoreModel):
         method: str = "auto",
         rtol: float | None = None,
         dtype: DTypeLike = "float64",
+        scale: float = 1,
+        shift: float = 0,
     ) -> None:
         client = client or _current_client()
         samples, weights, log_weights, gradients = (
@@ -78,6 +85,8 @@ class ShardedEstimator(ScoreModel):
             max(blocks.sizes), d, gradients is not None, method, rtol, dtype
         )
         self._client, self._options = client, {"method": method, "rtol": rtol, "dtype": dtype}
+        self._options |= {"scale": scale, "shift": shift}
+        self._units = check_units(scale, shift)
         self._arrays = [
             None if array is None else blocks.align(array)
             for array in (samples, weights, log_weights, gradients)
@@ -87,10 +96,10 @@ class ShardedEstimator(ScoreModel):
         if weights is not None or log_weights is not None:
             tops = gather_in_order(client, blocks.map(_largest_log_weight, *self._arrays[1:3]))
             self._top = check_some_weight(max(tops))
-        build = partial(_build, settings, self._top)
+        build = partial(_build, settings, self._units, self._top)
         self._sharded, control = ShardedSums(blocks, blocks.map(build, *self._arrays)), None
         if gradients is not None:
-            information, total = self._sharded.reduce(partial(_information, d), _add_pairs)
+            information, total = self._sharded.reduce(_information, _add_pairs)
             control = GradientControl(information / total)
         super().__init__(ImportanceBackend(self._sharded, samples.shape, settings, control))
 
@@ -102,13 +111,18 @@ class ShardedEstimator(ScoreModel):
     @property
     def samples(self) -> da.Array:
         """The samples, as a Dask array; shape (N,) + event."""
-        return self._arrays[0]
+        scale, shift = self._units
+        raw: da.Array = self._arrays[0]
+        return raw if self._units == (1, 0) else raw.astype(float) * scale + shift
 
     @property
     def log_weights(self) -> da.Array:
         """The normalised log weights with the tilt included, as a Dask array; shape (N,)."""
         logs = partial(_tilted_logs, *self._backend.own_total(exact=True), self._top)
-        columns = [None if a is None else a.to_delayed().ravel() for a in self._arrays[:3]]
+        columns = [
+            None if a is None else a.to_delayed().ravel()
+            for a in (self.samples, *self._arrays[1:3])
+        ]
         pieces = [
             da.from_delayed(
                 dask.delayed(logs)(*(None if c is None else c[i] for c in columns)), (size,), float
@@ -170,6 +184,7 @@ def _largest_log_weight(first_row: int, weights: Any, log_weights: Any) -> float
 
 def _build(
     settings: Settings,
+    units: tuple[float, float],
     top: float,
     first_row: int,
     samples: Any,
@@ -178,14 +193,15 @@ def _build(
     grads: Any,
 ) -> LocalSums | None:
     gradients = None if grads is None else as_real("grad_log_p", grads)
-    table = sample_table(as_real("samples", samples), gradients, first_row)
-    logs = as_log_weights(weights, logs, len(table), first_row) - top
+    samples = as_real("samples", samples)
+    logs = as_log_weights(weights, logs, len(samples), first_row) - top
     if not (logs > -np.inf).any():
+        check_finite("samples", samples, first_row)
+        check_finite("grad_log_p", np.empty(0) if gradients is None else gradients, first_row)
         return None
+    stored = weighted_store(samples, gradients, logs, units, True, first_row)
     # Blocks are built side by side, so each takes one of the worker's threads.
-    return LocalSums(
-        *weighted_store(table, settings.problem.d, logs), settings, threads=1
-    ).prepare()
+    return LocalSums(*stored, settings, threads=1).prepare()
 
 
 def _tilted_logs(
@@ -195,8 +211,8 @@ def _tilted_logs(
     return as_log_weights(weights, logs, len(points)) - top + value_at(tilt, points) - log_total
 
 
-def _information(d: int, shard: LocalSums, number: int) -> tuple[Array, float]:
-    return information_sum(shard.store.table[:, d:], shard.weights.logs)
+def _information(shard: LocalSums, number: int) -> tuple[Array, float]:
+    return information_sum(shard.store.present(shard.store.others), shard.weights.logs)
 
 
 def _add_pairs(pairs: list[tuple[Array, float]]) -> tuple[Any, float]:

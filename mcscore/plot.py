@@ -58,8 +58,8 @@ def score_field(
     model = marginal_of(model, columns)
     if limits is None:
         noised = backend_of(model).own_moments()
-        center = np.sqrt(max(1 - sigma**2, 0)) * noised.mean[0]
-        reach = 3.5 * np.sqrt(max(1 - sigma**2, 0) * noised.spread[0] + sigma**2)
+        center = np.sqrt(max(1 - sigma**2, 0)) * noised.mean[0, : len(columns)]
+        reach = 3.5 * np.sqrt(max(1 - sigma**2, 0) * noised.spread[0, : len(columns)] + sigma**2)
         limits = list(zip(center - reach, center + reach, strict=True))
     axes = [np.linspace(low, high, _PIXELS * (3 - len(columns))) for low, high in limits]
     grid = np.stack(np.meshgrid(*axes), axis=-1)

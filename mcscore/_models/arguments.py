@@ -1,14 +1,15 @@
 """Checks the arguments that both estimators take."""
 
-import math
 from typing import Any
 
 import numpy as np
 
+from .._runtime.convert import KINDS
 from .._runtime.types import Array
 from .._sums.methods.choice import Settings, choose_method
 from .._sums.methods.method import Problem
-from .._validation.checks import check_choice, check_finite, positive_number
+from .._sums.store import SampleStore, Weights
+from .._validation.checks import check_choice, check_finite, one_number, positive_number
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4}
 
@@ -36,11 +37,32 @@ def resolve_settings(
     return choose_method(method, Problem(count, d, gradients, dtype, rtol))
 
 
-def sample_table(samples: Array, gradients: Array | None, first_row: int = 0) -> Array:
-    """Copy the samples, and the gradients beside them, into one float64 table."""
-    count, d = len(samples), math.prod(samples.shape[1:])
-    table = np.empty((count, d if gradients is None else 2 * d))
-    table[:, :d] = check_finite("samples", samples, first_row).reshape(count, d)
+def check_units(scale: Any, shift: Any) -> tuple[float, float]:
+    """Give the two numbers that turn stored values into samples."""
+    return positive_number("scale", scale), one_number("shift", shift)
+
+
+def weighted_store(
+    samples: Array,
+    gradients: Array | None,
+    log_weights: Array,
+    units: tuple[float, float],
+    copy: bool,
+    first_row: int = 0,
+) -> tuple[SampleStore, Weights]:
+    """Check the samples and store them. A row of no weight is absent."""
+    count, dtype = len(samples), samples.dtype.newbyteorder("=")
+    if dtype.kind == "f":
+        check_finite("samples", samples, first_row)
+    if samples.dtype == bool:
+        samples, dtype = samples.view(np.uint8), np.dtype(np.uint8)
+    convert = np.array if copy else np.asarray
+    raw = convert(samples, dtype if dtype in KINDS else np.float64, order="C").reshape(count, -1)
+    others = np.empty((count, 0))
     if gradients is not None:
-        table[:, d:] = check_finite("grad_log_p", gradients, first_row).reshape(count, d)
-    return table
+        others = np.array(check_finite("grad_log_p", gradients, first_row), float, order="C")
+    present = log_weights > -np.inf
+    rows = None if present.all() else np.flatnonzero(present)
+    store = SampleStore(raw, others.reshape(count, others.size // count), *units, rows, first_row)
+    check_finite("scale * samples + shift", np.abs(store.box).max())
+    return store, Weights(store.present(log_weights))

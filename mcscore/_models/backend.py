@@ -4,7 +4,7 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from .._runtime.types import Array
 from .._tilts.summary import Tiltable
 
 Fields = dict[str, Array]
+# The fields that a call asks for, each with its shape for one query.
+Wanted = dict[str, tuple[int, ...]]
 Self = TypeVar("Self", bound="Backend")
 
 ESTIMATE_FIELDS = ("denoised", "score", "log_density", "ess")
@@ -24,6 +26,11 @@ class Queries(NamedTuple):
     u: Array  # (M, d)
     sigma: Array  # (M,)
     alpha: Array  # (M,)
+    exclude: Array | None = None  # (M,): a row that each leaves out, or −1
+
+    def select(self, part: Array) -> "Queries":
+        """Give some of them."""
+        return Queries._make(None if field is None else field[part] for field in self)
 
 
 class Backend(Tiltable):
@@ -44,8 +51,20 @@ class Backend(Tiltable):
         tilted.v, tilted.s, tilted._memo = self.v + v, self.s + s, Memo()
         return tilted
 
+    def row_count(self, argument: str) -> int:
+        """Give the number of samples, for an argument that needs there to be some."""
+        if self.count is None:
+            raise ValueError(
+                f"{argument} is about the rows of samples, and a GaussianMixture has none"
+            )
+        return self.count
+
     @abstractmethod
-    def estimate(self, queries: Queries, fields: Collection[str]) -> Fields:
+    def with_quantities(self, of: Any) -> "Backend":
+        """Give a backend whose values end with the columns of ``of``."""
+
+    @abstractmethod
+    def estimate(self, queries: Queries, fields: Wanted) -> Fields:
         """Give at least the named fields of an `Estimate`."""
 
     @abstractmethod

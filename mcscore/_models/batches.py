@@ -1,7 +1,6 @@
 """Lines up a call's queries, and works through them in batches that bound its memory."""
 
 import math
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from .._runtime.progress import progress_bar
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
 from .._validation import shapes
-from .._validation.checks import as_real, check_finite, check_result_size
-from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries
+from .._validation.checks import as_real, check_finite, check_result_size, row_numbers
+from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted
 
 # Queries that give every thread several blocks, and how far wide ones may overrun the budget.
 _BUSY_QUERIES, _OVERRUN = 528, 32
@@ -24,18 +23,12 @@ _FEWEST_POINTS, _SWEEP_OVERRUN = 264, 8
 class _Results:
     """Arrays for the named fields, filled in flattened form."""
 
-    def __init__(
-        self,
-        fields: Collection[str],
-        batch: tuple[int, ...],
-        event: tuple[int, ...],
-        dtype: np.dtype,
-    ) -> None:
-        d = math.prod(event)
-        tails = {"denoised": event, "score": event, "stderr": event, "covariance": (d, d)}
-        sizes = {name: tails.get(name, ()) for name in fields}
-        check_result_size(batch, sum(map(math.prod, sizes.values())), dtype.itemsize)
-        self._arrays = {name: np.empty(batch + tail, dtype) for name, tail in sizes.items()}
+    def __init__(self, fields: Wanted, batch: tuple[int, ...], dtype: np.dtype) -> None:
+        check_result_size(batch, sum(map(math.prod, fields.values())), dtype.itemsize)
+        self._arrays = {
+            name: np.empty(batch + tail, np.int64 if name == "top_rows" else dtype)
+            for name, tail in fields.items()
+        }
 
     def fill(self, flat_batch: tuple[int, ...], where: Any, found: Fields) -> None:
         """Write the fields of part of the batch, as if the batch had the shape ``flat_batch``."""
@@ -49,28 +42,41 @@ class _Results:
         return {name: array[()] for name, array in self._arrays.items()}
 
 
-def answer(backend: Backend, u: Any, sigma: Any, alpha: Any, fields: Collection[str]) -> Fields:
-    """Give the named fields of an `Estimate`."""
+def shaped(backend: Backend, *names: str) -> Wanted:
+    """Give fields their shapes, where the event's settles those."""
+    tails = dict.fromkeys(["denoised", "score", "stderr", "variance"], backend.event_shape)
+    tails["covariance"] = backend.d, backend.d
+    return {name: tails.get(name, ()) for name in names}
+
+
+def answer(
+    backend: Backend, u: Any, sigma: Any, alpha: Any, exclude: Any, fields: Wanted
+) -> Fields:
+    """Give some fields of an `Estimate`."""
     event, u = backend.event_shape, as_real("u", u)
     batch = shapes.batch_shape("u", u.shape, event, backend.count)
     sigma, alpha = shapes.noise_levels(sigma, alpha, u.ndim, len(event))
-    if sigma.ndim or alpha.ndim:
-        named = {"u's batch": batch, "sigma": sigma.shape, "alpha": alpha.shape}
-        batch = shapes.broadcast_shapes(**named)
+    each = {"sigma": sigma, "alpha": alpha}
+    if exclude is not None:
+        each["exclude"] = row_numbers("exclude", exclude, backend.row_count("exclude"))
+    if any(array.ndim for array in each.values()):
+        named = {name: array.shape for name, array in each.items()}
+        batch = shapes.broadcast_shapes(**{"u's batch": batch}, **named)
     size = math.prod(batch)
-    out = _Results(fields, batch, event, backend.dtype)
+    out = _Results(fields, batch, backend.dtype)
     check_finite("u", u)
     backend.check_levels(sigma, fields)
     if u.shape != batch + event:
         u = np.broadcast_to(u, batch + event)
     u = u.reshape(size, backend.d)
-    sigma, alpha = (a if a.ndim == 0 else np.broadcast_to(a, batch).ravel() for a in (sigma, alpha))
+    flat = [a if a.ndim == 0 else np.broadcast_to(a, batch).ravel() for a in each.values()]
 
-    budget, width = backend.batch_numbers, backend.width(fields)
+    budget = backend.batch_numbers
+    width = backend.width(fields) + math.prod(fields.get("top_rows", (0,)))
     longest = max(budget // width, min(_BUSY_QUERIES, _OVERRUN * budget // width))
     for part in even_slices(size, longest):
         points = np.ascontiguousarray(u[part], np.float64)
-        levels = (a[part] if a.ndim else np.full(len(points), a) for a in (sigma, alpha))
+        levels = (a[part] if a.ndim else np.full(len(points), a) for a in flat)
         queries = Queries(points, *levels)
         out.fill((size,), part, backend.estimate(queries, fields) | {"sigma": queries.sigma})
     return out.fields()
@@ -90,7 +96,7 @@ def sweep(
         )
     size = math.prod(batch)
     shape, flat = (len(s), len(sigma), size), (len(s), len(sigma) * size)
-    out = _Results(ESTIMATE_FIELDS, shape, event, backend.dtype)
+    out = _Results(shaped(backend, *ESTIMATE_FIELDS), shape, backend.dtype)
     points = check_finite("points", points).reshape(size, backend.d)
     backend.check_levels(sigma, ESTIMATE_FIELDS)
 

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._runtime.types import Array, Seed
-from .._sums.exponents import value_at
 from .._sums.local import LocalSums
-from .._sums.store import weighted_store
 from .._validation.checks import as_log_weights, as_real, check_some_weight, whole_number
-from .arguments import check_sample_shape, resolve_settings, sample_table
+from .arguments import check_sample_shape, check_units, resolve_settings, weighted_store
 from .control_variate import GradientControl, information_sum
 from .importance import ImportanceBackend
 from .model import ScoreModel
@@ -23,20 +22,27 @@ class ScoreEstimator(ScoreModel):
     Parameters
     ----------
     samples : array_like, shape (N,) + event
-        They are copied.
+        They are kept in their own type, so 8-bit images take a byte a pixel.
     weights, log_weights : array_like, shape (N,), optional
         One or the other, in any normalisation. A sample of zero weight is absent.
     grad_log_p : array_like, shape (N,) + event, optional
         ∇log p at the samples, as a control variate. It changes ``denoised``, ``score``,
         ``noise`` and ``stderr`` only. It is badly wrong if p does not vanish at a boundary.
-    method : {"auto", "dense", "tree"}
-        The tree is for at most three dimensions. ``"auto"`` chooses from the sizes alone.
+    method : {"auto", "dense", "pruned", "tree"}
+        The tree is for at most three dimensions. ``"pruned"`` skips the samples that an index
+        rules out, which pays at low noise. ``"auto"`` chooses the tree or the dense kernel from
+        the sizes alone, and then prunes the calls that gain from it. ``"dense"`` never prunes.
     rtol : float, optional
         The error allowed against the exact sum: 1e-9 by default, or 1e-4 in float32.
     dtype : {"float64", "float32"}
         The type of the results and of the dense kernel's arithmetic.
     threads : int, optional
         By default, every core that the process may use. Results do not depend on it.
+    scale, shift : float
+        The samples are ``scale * samples + shift``, with ``scale`` > 0.
+    copy : bool
+        If False, the estimator may keep ``samples`` itself, such as a memory map, which must then
+        not change.
 
     See Also
     --------
@@ -56,6 +62,9 @@ class ScoreEstimator(ScoreModel):
         rtol: float | None = None,
         dtype: DTypeLike = "float64",
         threads: int | None = None,
+        scale: float = 1,
+        shift: float = 0,
+        copy: bool = True,
     ) -> None:
         points = as_real("samples", samples)
         gradients = None if grad_log_p is None else as_real("grad_log_p", grad_log_p)
@@ -65,12 +74,12 @@ class ScoreEstimator(ScoreModel):
         threads = None if threads is None else whole_number("threads", threads, least=1)
         logs = as_log_weights(weights, log_weights, count)
         logs -= check_some_weight(logs.max())
-        store, present = weighted_store(sample_table(points, gradients), d, logs)
-        self._store, self._log_weights = store, logs
+        store, present = weighted_store(points, gradients, logs, check_units(scale, shift), copy)
+        self._store = store
 
         sums, control = LocalSums(store, present, settings, threads).prepare(), None
         if gradients is not None:
-            information, total = information_sum(store.table[:, d:], present.logs)
+            information, total = information_sum(store.present(store.others), present.logs)
             control = GradientControl(information / total)
         super().__init__(ImportanceBackend(sums, points.shape, settings, control))
 
@@ -121,12 +130,12 @@ class ScoreEstimator(ScoreModel):
 
     @property
     def method(self) -> str:
-        """``"dense"`` or ``"tree"``."""
+        """``"dense"``, ``"pruned"`` or ``"tree"``."""
         return self._backend.method
 
     @property
     def samples(self) -> Array:
-        """The samples, read-only and in float64; shape (N,) + event."""
+        """The samples, read-only and in float64, made on access; shape (N,) + event."""
         view = self._store.given_points().reshape(-1, *self.event_shape)
         view.flags.writeable = False
         return view
@@ -137,7 +146,9 @@ class ScoreEstimator(ScoreModel):
         from scipy.special import log_softmax
 
         tilt, _ = self._backend.own_total(exact=True)
-        return log_softmax(self._log_weights + value_at(tilt, self._store.given_points()))
+        return log_softmax(
+            self._backend.sums.exponents_at(tilt, np.arange(self._store.given_count))
+        )
 
     def _marginal(self, columns: list[int]) -> "ScoreEstimator":
-        return ScoreEstimator(self._store.given_points()[:, columns], log_weights=self.log_weights)
+        return ScoreEstimator(self._store.given_points(columns), log_weights=self.log_weights)

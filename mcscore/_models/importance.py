@@ -20,11 +20,11 @@ from .._sums.exponents import (
     value_at,
 )
 from .._sums.methods.choice import Settings
-from .._sums.protocol import Sums
+from .._sums.protocol import Request, Sums
 from .._tilts.pareto import pareto_ks, tail_length
 from .._tilts.summary import TiltMoments
 from .._validation.checks import first_offender
-from .backend import Backend, Fields, Queries
+from .backend import Backend, Fields, Queries, Wanted
 from .control_variate import GradientControl
 
 # The size of a log total from which its rounding is worth a second pass.
@@ -66,40 +66,81 @@ class ImportanceBackend(Backend):
 
     def own_total(self, exact: bool) -> tuple[Exponents, Array]:
         """Give this model's tilt and its log total, in float64 if ``exact``."""
-        average = self.sums.moments if exact else partial(self.sums.average, ess=False)
+        average = self.sums.moments if exact else partial(self.sums.average, request=Request())
         none = np.zeros((1, self.d)), np.zeros(1)
         tilt, found = self._memo.once(("total", exact), lambda: self._weigh(*none, average))
         return tilt, found.log_total
 
-    def estimate(self, queries: Queries, fields: Collection[str]) -> Fields:
+    def estimate(self, queries: Queries, fields: Wanted) -> Fields:
+        log_totals = self._log_totals(queries.exclude) if queries.exclude is not None else None
         if not queries.sigma.all():
             return {"denoised": self._denoise_noiseless(queries)}
-        tilt, box = self._own_tilt(), self.sums.box
-        noise = noise_exponents(*queries, box)
-        both = add(noise, tilt, box) if self.s or self.v.any() else noise
-        found = self.sums.average(both, ess="ess" in fields)
+        both = self._noise(queries)
+        if self.s or self.v.any():
+            both = add(both, self._own_tilt(), self.sums.box)
+        (top,) = fields.get("top_rows", (0,))
+        request = Request(
+            "ess" in fields, "entropy" in fields, min(top, self.sums.count), queries.exclude
+        )
+        found = self.sums.average(both, request)
         out = self._denoised_and_score(queries, found, [both], "score" in fields)
         if "log_density" in fields:
             tilt, log_total = self.own_total(exact=False)
             level = _log_normal(queries, both.anchor) + value_at(tilt, both.anchor)
-            out["log_density"] = found.log_total - log_total + level
+            out["log_density"] = (
+                found.log_total - (log_total if log_totals is None else log_totals) + level
+            )
+        if top:
+            out["top_rows"], out["top_log_weights"] = _top_weights(found, top)
+        if "entropy" in fields:
+            out["entropy"] = np.maximum(found.entropy, 0)
+        if "expected" in fields:
+            out["expected"] = found.mean[:, -fields["expected"][0] :]
+        return out | self._second_moments(both, found, queries.exclude, fields)
+
+    def _second_moments(
+        self, exponents: Exponents, found: Averages, exclude: Array | None, fields: Wanted
+    ) -> Fields:
+        d, out, about_mean = self.d, {}, Request(exclude=exclude, centers=found.mean)
+        if "variance" in fields:
+            out["variance"] = self.sums.average(exponents, about_mean).mean[:, :d]
         if "covariance" in fields:
-            out["covariance"] = self._scatter(both, found.mean, self.d, power=1)
-        if "stderr" in fields and self._control:
-            scatter = self._scatter(both, found.mean, 2 * self.d, power=2)
-            out["stderr"] = _stderr(self._control.variances(scatter, both.curvature), found.ess)
-        elif "stderr" in fields:
-            out["stderr"] = _stderr(self._variances(both, found.mean, power=2), found.ess)
+            out["covariance"] = self._scatter(exponents, about_mean, d, power=1)
+        if "stderr" in fields:
+            if self._control:
+                scatter = self._scatter(exponents, about_mean, 2 * d, power=2)
+                variances = self._control.variances(scatter, exponents.curvature)
+            else:
+                variances = self.sums.moments(exponents, about_mean, power=2).mean[:, :d]
+            out["stderr"] = _stderr(variances, found.ess)
         return out
+
+    def _noise(self, queries: Queries) -> Exponents:
+        return noise_exponents(*queries[:3], self.sums.box, self.sums.threads)
+
+    def _log_totals(self, without: Array) -> Array:
+        """Give the log total of this model's weights without each of some rows."""
+        tilt, log_total = self.own_total(exact=True)
+        shares = np.exp(self.sums.exponents_at(tilt, without) - log_total)
+        totals = log_total + np.log1p(-np.minimum(shares, 0.75))
+        # Subtracting would cancel for a row with most of the weight, and there is only one.
+        if (heavy := shares > 0.75).any():
+            totals[heavy] = self.sums.moments(tilt, Request(exclude=without[heavy][:1])).log_total
+        if (totals == -np.inf).any():
+            raise ValueError(
+                f"exclude leaves out row {without[heavy][0]}, the only one with weight"
+            )
+        return totals
 
     def _denoise_noiseless(self, queries: Queries) -> Array:
         """Denoise queries of which some have σ = 0."""
         noisy, denoised = queries.sigma > 0, np.empty_like(queries.u)
         if noisy.any():
-            some = Queries(*(field[noisy] for field in queries))
-            denoised[noisy] = self.estimate(some, ["denoised"])["denoised"]
-        u, alpha = queries.u[~noisy], queries.alpha[~noisy]
-        denoised[~noisy] = self.sums.nearest(noise_exponents(u, alpha, alpha, self.sums.box))[1]
+            denoised[noisy] = self.estimate(queries.select(noisy), {"denoised": ()})["denoised"]
+        # Any σ finds the nearest sample, and a small one lets the others be skipped.
+        exact, reach = queries.select(~noisy), np.frexp(np.ptp(self.sums.box, axis=0).max())[1]
+        sharp = exact._replace(sigma=np.ldexp(exact.alpha, max(int(reach) - 20, -300)))
+        denoised[~noisy] = self.sums.nearest(self._noise(sharp), exact.exclude)[1]
         return denoised
 
     def _denoised_and_score(
@@ -108,7 +149,8 @@ class ImportanceBackend(Backend):
         """Finish averages that were taken under the sum of the exponents ``terms``."""
         denoised = found.mean[..., : self.d]
         if self._control:
-            residual = sum((slope_at(term, denoised) for term in terms), found.mean[..., self.d :])
+            gradient = found.mean[..., self.d : 2 * self.d]
+            residual = sum((slope_at(term, denoised) for term in terms), gradient)
             curvature = sum(term.curvature for term in terms)
             denoised = denoised + self._control.correction(residual, np.asarray(curvature))
         out = {"denoised": denoised, "ess": found.ess}
@@ -117,25 +159,21 @@ class ImportanceBackend(Backend):
         return out
 
     def prepare_sweep(self, v: Array, s: Array) -> tuple[Array, Any]:
-        tilts, alone = self._weigh(v, s, partial(self.sums.average, ess=True))
+        tilts, alone = self._weigh(v, s, partial(self.sums.average, request=Request(ess=True)))
         return alone.ess, partial(self._sweep, tilts, alone.log_total)
 
     def _sweep(self, tilts: Exponents, log_totals: Array, queries: Queries) -> Fields:
-        noise = noise_exponents(*queries, self.sums.box)
+        noise = self._noise(queries)
         found = self.sums.sweep(noise, tilts)
         by_tilt = Exponents(*(field[:, None] for field in tilts))
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
         level = _log_normal(queries, noise.anchor)
         return out | {"log_density": found.log_total - log_totals[:, None] + level}
 
-    def _variances(self, exponents: Exponents, means: Array, power: int) -> Array:
-        pairs = np.arange(means.shape[1])[:, None].repeat(2, axis=1)
-        return self.sums.moments(exponents, means, pairs, power).mean
-
-    def _scatter(self, exponents: Exponents, means: Array, k: int, power: int) -> Array:
+    def _scatter(self, exponents: Exponents, request: Request, k: int, power: int) -> Array:
         """Give the covariance of the first k values, under weights raised to ``power``."""
         rows, columns = np.triu_indices(k)
-        upper = self.sums.moments(exponents, means, np.column_stack([rows, columns]), power).mean
+        upper = self.sums.scatter(exponents, request, k, power).mean
         scatter = np.empty((len(upper), k, k))
         scatter[:, rows, columns] = scatter[:, columns, rows] = upper
         return scatter
@@ -144,13 +182,13 @@ class ImportanceBackend(Backend):
         d, (own, own_total) = self.d, self.own_total(exact=True)
         tilts, found = self._weigh(v, s, self.sums.moments)
         if covariance:
-            spread = self._scatter(tilts, found.mean, d, power=1)
+            spread = self._scatter(tilts, Request(centers=found.mean), d, power=1)
             variances = np.einsum("tkk->tk", spread)
         else:
-            spread = variances = self._variances(tilts, found.mean, power=1)
+            spread = variances = self.sums.moments(tilts, Request(centers=found.mean)).mean
         mean = found.mean
-        if self._control or covariance:
-            mean, spread = mean[:, :d], spread[:, :d]
+        if covariance:
+            mean = mean[:, :d]
 
         # δ(x) = v·x − s|x|²/2 is measured from the anchor, so that the divergence does not cancel.
         anchor = tilts.anchor
@@ -169,12 +207,12 @@ class ImportanceBackend(Backend):
             part = slice(start, start + batch)
             largest = self.sums.largest(select(tilts, part), count)
             shapes[part] = pareto_ks(largest, self.sums.threads)
-        variances = self._variances(tilts, moments.mean, power=2)
+        variances = self.sums.moments(tilts, Request(centers=moments.mean), power=2).mean
         return shapes, _stderr(variances, moments.ess)
 
     def with_quantities(self, of: Any) -> "ImportanceBackend":
         model = copy.copy(self)
-        model.sums, model._control = self.sums.with_quantities(of), None
+        model.sums = self.sums.with_quantities(of)
         return model
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
@@ -182,7 +220,7 @@ class ImportanceBackend(Backend):
 
     def untilted_ess(self) -> float:
         flat = tilt_exponents(np.zeros((1, self.d)), np.zeros(1), self.sums.box)
-        return float(self.sums.average(flat, ess=True).ess[0])
+        return float(self.sums.average(flat, Request(ess=True)).ess[0])
 
     def support(self) -> Array:
         return self.sums.box
@@ -214,11 +252,23 @@ def _tweedie(queries: Queries, denoised: Array) -> Array:
 
 def _log_normal(queries: Queries, x: Array) -> Array:
     """Give log N(u; αx, σ²I)."""
-    u, sigma, alpha = queries
+    u, sigma, alpha, _ = queries
     with np.errstate(over="ignore"):
         z = (u - alpha[:, None] * x) / sigma[:, None]
         squares = np.einsum("mk,mk->m", z, z)
     return -0.5 * squares - u.shape[1] * (np.log(sigma) + 0.5 * math.log(2 * math.pi))
+
+
+def _top_weights(found: Averages, top: int) -> tuple[Array, Array]:
+    """Give the heaviest rows and their normalised log weights, filled up to ``top``."""
+    first, log_ess = found.top_logs[:, :1], np.log(np.maximum(found.ess, 1))[:, None]
+    # The largest weight is from 1/ESS to its root, which holds where huge exponents have rounded.
+    logs = (
+        found.top_logs - first + np.clip(first - found.log_total[:, None], -log_ess, -log_ess / 2)
+    )
+    padding = [(0, 0), (0, top - logs.shape[1])]
+    rows = np.pad(found.top_rows, padding, constant_values=-1)
+    return rows, np.pad(logs, padding, constant_values=-np.inf)
 
 
 def _stderr(variances: Array, ess: Array) -> Array:

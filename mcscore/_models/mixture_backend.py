@@ -8,7 +8,7 @@ import numpy as np
 
 from .._runtime.types import Array
 from .._tilts.summary import TiltMoments
-from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries
+from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted
 
 
 class _Components(NamedTuple):
@@ -46,10 +46,12 @@ class MixtureBackend(Backend):
     def _components(self) -> _Components:
         return self._memo.once("components", lambda: self._tilted(self._base, self.v, self.s)[0])
 
-    def estimate(self, queries: Queries, fields: Collection[str]) -> Fields:
-        return self._posterior(self._components(), queries, "covariance" in fields)
+    def estimate(self, queries: Queries, fields: Wanted) -> Fields:
+        return self._posterior(self._components(), queries, fields)
 
-    def _posterior(self, components: _Components, queries: Queries, covariance: bool) -> Fields:
+    def _posterior(
+        self, components: _Components, queries: Queries, fields: Collection[str]
+    ) -> Fields:
         logs, means, variances = components
         sigma, alpha = queries.sigma[:, None, None], queries.alpha[:, None, None]
         noised = alpha**2 * variances + sigma**2
@@ -68,9 +70,12 @@ class MixtureBackend(Backend):
             "ess": np.full(len(shares), np.inf),
             "stderr": np.zeros_like(denoised),
         }
-        if covariance:
-            within = variances * sigma**2 / noised
-            out["covariance"] = self._covariance(shares, centers - denoised[:, None], within)
+        if "covariance" in fields or "variance" in fields:
+            offsets, within = centers - denoised[:, None], variances * sigma**2 / noised
+            along = np.einsum("mkj,kij->mki", within, self._axes**2)
+            out["variance"] = np.einsum("mk,mki->mi", shares, offsets**2 + along)
+            if "covariance" in fields:
+                out["covariance"] = self._covariance(shares, offsets, within)
         return out
 
     def _covariance(self, shares: Array, offsets: Array, variances: Array) -> Array:
@@ -83,7 +88,7 @@ class MixtureBackend(Backend):
         tilted = [self._tilted(self._components(), *tilt)[0] for tilt in zip(v, s, strict=True)]
 
         def sweep(queries: Queries) -> Fields:
-            rows = [self._posterior(components, queries, False) for components in tilted]
+            rows = [self._posterior(components, queries, ()) for components in tilted]
             return {name: np.array([row[name] for row in rows]) for name in ESTIMATE_FIELDS}
 
         return np.full(len(s), np.inf), sweep

@@ -1,8 +1,9 @@
 """The interface that every model has."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,7 +67,14 @@ class ScoreModel(ABC):
             facts += [f"v={np.array2string(self.v, separator=', ', threshold=8)}", f"s={self.s:g}"]
         return f"<{type(self).__name__}: {', '.join(facts)}>"
 
-    def denoise(self, u: ArrayLike, sigma: ArrayLike, *, alpha: ArrayLike | None = None) -> Array:
+    def denoise(
+        self,
+        u: ArrayLike,
+        sigma: ArrayLike,
+        *,
+        alpha: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
+    ) -> Array:
         """Give E[X | U = u].
 
         Parameters
@@ -75,14 +83,23 @@ class ScoreModel(ABC):
         sigma, alpha : array_like, broadcastable to batch
             The noise level and the signal's factor. At σ = 0 an estimator gives the nearest
             sample of positive weight.
+        exclude : array_like of int, broadcastable to batch, optional
+            A row of the samples for each query to leave out, or −1 for none.
 
         Returns
         -------
         ndarray, shape batch + event
         """
-        return batches.answer(self._backend, u, sigma, alpha, ["denoised"])["denoised"]
+        return self._field("denoised", u, sigma, alpha, exclude)
 
-    def score(self, u: ArrayLike, sigma: ArrayLike, *, alpha: ArrayLike | None = None) -> Array:
+    def score(
+        self,
+        u: ArrayLike,
+        sigma: ArrayLike,
+        *,
+        alpha: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
+    ) -> Array:
         """Give ∇log q(u), where q is the density of U.
 
         Parameters
@@ -90,15 +107,22 @@ class ScoreModel(ABC):
         u : array_like, shape batch + event
         sigma, alpha : array_like, broadcastable to batch
             An estimator needs σ > 0.
+        exclude : array_like of int, broadcastable to batch, optional
+            A row of the samples for each query to leave out, or −1 for none.
 
         Returns
         -------
         ndarray, shape batch + event
         """
-        return batches.answer(self._backend, u, sigma, alpha, ["score"])["score"]
+        return self._field("score", u, sigma, alpha, exclude)
 
     def log_density(
-        self, u: ArrayLike, sigma: ArrayLike, *, alpha: ArrayLike | None = None
+        self,
+        u: ArrayLike,
+        sigma: ArrayLike,
+        *,
+        alpha: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
     ) -> Array:
         """Give log q(u), where q is the normalised density of U.
 
@@ -107,12 +131,14 @@ class ScoreModel(ABC):
         u : array_like, shape batch + event
         sigma, alpha : array_like, broadcastable to batch
             An estimator needs σ > 0.
+        exclude : array_like of int, broadcastable to batch, optional
+            A row of the samples for each query to leave out, or −1 for none.
 
         Returns
         -------
         ndarray, shape batch
         """
-        return batches.answer(self._backend, u, sigma, alpha, ["log_density"])["log_density"]
+        return self._field("log_density", u, sigma, alpha, exclude)
 
     def evaluate(
         self,
@@ -122,6 +148,11 @@ class ScoreModel(ABC):
         alpha: ArrayLike | None = None,
         covariance: bool = False,
         stderr: bool = False,
+        top: int | None = None,
+        entropy: bool = False,
+        variance: bool = False,
+        of: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
     ) -> Estimate:
         """Give the denoiser, score, log density and ESS together.
 
@@ -130,18 +161,41 @@ class ScoreModel(ABC):
         u : array_like, shape batch + event
         sigma, alpha : array_like, broadcastable to batch
             An estimator needs σ > 0.
+        exclude : array_like of int, broadcastable to batch, optional
+            A row of the samples for each query to leave out, or −1 for none.
         covariance, stderr : bool
             Whether to add Cov[X | u] and the standard error of the denoiser. Each takes another
             pass over all the samples.
+        top : int, optional
+            How many of each query's heaviest samples to name.
+        entropy, variance : bool
+            Whether to add the entropy of each query's weights, and the diagonal of Cov[X | u].
+        of : array_like, shape (N, k), optional
+            Other quantities at the samples, to average under each query's weights.
 
         Returns
         -------
         Estimate
         """
-        extras = ["covariance"] * bool(covariance) + ["stderr"] * bool(stderr)
-        return Estimate(
-            **batches.answer(self._backend, u, sigma, alpha, [*ESTIMATE_FIELDS, "sigma", *extras])
-        )
+        backend, names = self._backend, [*ESTIMATE_FIELDS, "sigma"]
+        extras = {
+            "covariance": covariance,
+            "stderr": stderr,
+            "variance": variance,
+            "entropy": entropy,
+        }
+        fields = batches.shaped(backend, *names, *(name for name in extras if extras[name]))
+        if entropy:
+            backend.row_count("entropy")
+        if top is not None:
+            backend.row_count("top")
+            fields["top_rows"] = fields["top_log_weights"] = (whole_number("top", top, least=1),)
+        if of is not None:
+            backend, fields["expected"] = (
+                backend.with_quantities(of),
+                (math.prod(np.shape(of)[1:]),),
+            )
+        return Estimate(**batches.answer(backend, u, sigma, alpha, exclude, fields))
 
     def tilt(self: Model, v: ArrayLike = 0, s: float = 0) -> Model:
         """Give the model of p(x)·exp(v·x − s|x|²/2), which shares all that this one has built.
@@ -300,7 +354,9 @@ class ScoreModel(ABC):
         """
         shape = self._drawn_shape(n)
         moments = self._backend.own_moments()
-        center, spread = moments.mean.reshape(shape[1:]), moments.spread.reshape(shape[1:])
+        center, spread = (
+            a[0, : self._backend.d].reshape(shape[1:]) for a in (moments.mean, moments.spread)
+        )
         points = sample_model(
             lambda u, sigma, alpha: self.denoise(u, sigma, alpha=alpha),
             shape,
@@ -335,6 +391,10 @@ class ScoreModel(ABC):
         warn_of_tilts(enough_ess(self._backend, ess), ess)
         points = self._backend.draw(shape[0], np.random.default_rng(rng))
         return points.reshape(shape).astype(self.dtype, copy=False)
+
+    def _field(self, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any) -> Array:
+        fields = batches.shaped(self._backend, name)
+        return batches.answer(self._backend, u, sigma, alpha, exclude, fields)[name]
 
     def _drawn_shape(self, n: int) -> tuple[int, ...]:
         n = whole_number("n", n, least=0)

@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 _MOST_ROWS, _MOST_COLUMNS = 60, 20
 
 
+def _hide_absent(result: object, *names: str) -> None:
+    """Leave None to the class, so that ``vars(result)`` holds only what was asked for."""
+    for name in names:
+        if getattr(result, name) is None:
+            object.__delattr__(result, name)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Estimate:
     """The denoiser and score at a batch of queries, with diagnostics.
@@ -38,6 +45,15 @@ class Estimate:
         Cov[X | u] over the flattened event, if it was asked for.
     stderr : ndarray, shape batch + event, or None
         The standard error of ``denoised``, if it was asked for; ``inf`` where ``ess`` < 2.
+    top_rows, top_log_weights : ndarray, shape batch + (top,), or None
+        The rows of the heaviest samples and their normalised log weights, in descending order.
+        Past the last sample they are −1 and ``-inf``.
+    entropy : ndarray, shape batch, or None
+        −Σ r·log r over each query's weights r.
+    variance : ndarray, shape batch + event, or None
+        The diagonal of Cov[X | u].
+    expected : ndarray, shape batch + (k,), or None
+        The means of the quantities ``of`` under each query's weights.
     """
 
     denoised: Array
@@ -47,6 +63,14 @@ class Estimate:
     sigma: Array
     covariance: Array | None = None
     stderr: Array | None = None
+    top_rows: Array | None = None
+    top_log_weights: Array | None = None
+    entropy: Array | None = None
+    variance: Array | None = None
+    expected: Array | None = None
+
+    def __post_init__(self) -> None:
+        _hide_absent(self, "top_rows", "top_log_weights", "entropy", "variance", "expected")
 
     @cached_property
     def noise(self) -> Array:

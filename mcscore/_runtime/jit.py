@@ -45,3 +45,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def view_step(function: Callable[..., Any]) -> Any:
+    """As `step`, for a function that returns an array, which Numba allows only once inlined."""
+    return numba.njit(inline="always", **_OPTIONS)(function)

@@ -12,3 +12,7 @@ class Memo(dict[Hashable, Any]):
     def once(self, key: Hashable, make: Callable[[], Result]) -> Result:
         """Give what is stored under ``key``, calling ``make`` if nothing is."""
         return self[key] if key in self else self.setdefault(key, make())
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Pickle as empty, since all of it can be made again."""
+        return Memo, ()

@@ -16,3 +16,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Arra
     buffer = np.zeros(size + _LINE_BYTES // itemsize, dtype)
     skip = -buffer.__array_interface__["data"][0] % _LINE_BYTES // itemsize
     return buffer[skip : skip + size].reshape(shape)
+
+
+def odd_lines(length: int, dtype: DTypeLike) -> int:
+    """Pad a row to an odd number of cache lines, so that a column's do not compete for a set."""
+    per_line = _LINE_BYTES // np.dtype(dtype).itemsize
+    return (-(-length // per_line) | 1) * per_line

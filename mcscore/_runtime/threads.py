@@ -5,8 +5,9 @@ Numba's own thread pools abort when two threads call at once, or die after ``for
 
 import contextlib
 import os
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 # Threads start on demand, so this only caps how many can ever exist.
@@ -42,15 +43,19 @@ def even_slices(count: int, longest: int) -> list[slice]:
 
 
 def run(
-    task: Callable[[int, int], object], count: int, item_ns: float, threads: int | None = None
+    task: Callable[[int, int], Iterator[None] | None],
+    count: int,
+    item_ns: float,
+    threads: int | None = None,
 ) -> None:
     """Call ``task(start, stop)`` on ranges that cover ``range(count)``.
 
     ``item_ns`` is the rough cost of one item. The ranges depend on ``threads``, so an
-    item's result must not depend on the range that it falls in.
+    item's result must not depend on the range that it falls in. If items are long, ``task`` may
+    be a generator that yields wherever it can be abandoned.
     """
     if count == 1 or count * item_ns < 2 * SHORTEST_TASK_NS:
-        task(0, count)
+        deque(task(0, count) or (), 0)
         return
     threads = threads or usable_cores()
     # Ranges shrink towards the end, so that threads of unequal speed finish together.
@@ -61,22 +66,28 @@ def run(
         stop += min(max((count - start) // (2 * threads), shortest), longest, count - start)
         ranges.append((start, stop))
 
+    failed = threading.Event()  # after an error or Ctrl-C, the other threads stop too
+
     def work() -> None:
         try:
-            while span := _take(ranges):
-                task(*span)
-        finally:
-            ranges.clear()  # after an error or Ctrl-C, the other threads stop too
+            while not failed.is_set() and (span := _take(ranges)):
+                any(failed.is_set() for _ in task(*span) or ())
+        except BaseException:
+            failed.set()
+            raise
 
-    task(0, 0)  # compiles in the calling thread, where Ctrl-C can reach it
+    deque(task(0, 0) or (), 0)  # compiles in the calling thread, where Ctrl-C can reach it
     helpers = []
     with contextlib.suppress(RuntimeError):  # no new threads, as at interpreter exit
         for _ in range(min(threads, len(ranges)) - 1):
             helpers.append(_pool.submit(work))
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    try:
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    finally:
+        failed.set()
 
 
 def _take(ranges: deque[tuple[int, int]]) -> tuple[int, int] | None:

@@ -129,6 +129,26 @@ def item(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def unsigned(typing: Any, index: Any) -> Any:
+    """``unsigned(index)``: an index that Numba need not test for being negative."""
+    return types.uint64(types.int64), lambda context, builder, signature, values: values[0]
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """``prefetch(array, index)``: start to bring an element's cache line in. It may be outside."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        address = builder.bitcast(_address(context, builder, signature, values), byte)
+        builder.call(function, [address, word(0), word(3), word(1)])  # read, keep, data
+
+    return types.void(array, index), emit
+
+
+@intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """``store(array, index, vector)``: write every lane, starting at ``index``."""
     assert array.dtype == vector.dtype

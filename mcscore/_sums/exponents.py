@@ -4,9 +4,14 @@ X given u is a tilt of p with θ = αu/σ² and λ = α²/σ², so tilting first
 (θ, λ). That addition is the map (u, σ) → (u′, σ′), and it has no singular point at α = 0.
 """
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
+from .._kernels.score.anchors import anchor_noise
 from .._kernels.score.records import Exponents
+from .._runtime.threads import run
 from .._runtime.types import Array
 
 
@@ -19,18 +24,14 @@ def _peak(numerator: Array, denominator: Array, box: Array, origin: Array | None
     return np.fmin(np.fmax(peak, box[0], out=peak), box[1], out=peak)
 
 
-def noise_exponents(u: Array, sigma: Array, alpha: Array, box: Array) -> Exponents:
+def noise_exponents(
+    u: Array, sigma: Array, alpha: Array, box: Array, threads: int | None = None
+) -> Exponents:
     """Give −|u − αx|²/2σ², less its value at the anchor, for u of shape (M, d)."""
-    anchor = _peak(u, alpha, box)
-    slope = anchor * -alpha[:, None]
-    slope += u
-    # A smaller σ would overflow, and selects the same nearest sample.
-    extent = alpha * (1 + np.abs(box).max()) + max(u.max(), -u.min())
-    sigma = np.maximum(sigma, 1e-140 * extent)
-    ratio = alpha / sigma
-    slope /= sigma[:, None]
-    slope *= ratio[:, None]
-    return Exponents(anchor, slope, ratio * ratio)
+    out = Exponents(np.empty(u.shape), np.empty(u.shape), np.empty(len(u)))
+    inputs = (np.require(array, np.float64, ["C", "A", "W"]) for array in (u, sigma, alpha, box))
+    run(partial(anchor_noise, *inputs, out), len(u), 10 + 2 * u.shape[1], threads)
+    return out
 
 
 def tilt_exponents(v: Array, s: Array, box: Array) -> Exponents:
@@ -62,6 +63,6 @@ def add(first: Exponents, second: Exponents, box: Array) -> Exponents:
     return Exponents(anchor, slope_at(first, anchor) + slope_at(second, anchor), curvature)
 
 
-def select(exponents: Exponents, rows: Array | slice) -> Exponents:
+def select(exponents: Exponents, rows: Any) -> Exponents:
     """Give some of the exponents."""
     return Exponents(*(field[rows] for field in exponents))

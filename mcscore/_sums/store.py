@@ -1,58 +1,172 @@
 """The one place where samples are kept, and their weights apart from them."""
 
+import copy
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 import numpy as np
 
+from .._kernels.score.samples import Samples
+from .._runtime.convert import KINDS, fits_float32
 from .._runtime.memo import Memo
+from .._runtime.threads import even_slices
 from .._runtime.types import Array
 
 Derived = TypeVar("Derived")
 
+# With more values than this, samples are never copied whole, but read as they are needed.
+_WIDE = 64
+# Numbers converted at once, which bounds the temporary arrays.
+BATCH_NUMBERS = 2**17
+# Samples that stand for the rest in finding their centre and spread.
+_SURVEYED = 512
+
 
 class SampleStore:
-    """Samples x with a row of k values at each, of which the first d are x.
+    """Samples x = scale·raw + shift, kept in their own type, and any other values at them.
 
-    Methods see only the samples that are present, by their positions from 0 to ``count``.
+    Methods see only the rows that are present, by their positions from 0 to ``count``.
+
+    Parameters
+    ----------
+    raw : ndarray, shape (rows, d)
+        Contiguous, and of a type in `KINDS`.
+    others : ndarray, shape (rows, k − d)
+    rows : ndarray, shape (count,), optional
+        The rows that are present, in ascending order.
+    first_row : int
+        The number of the first row in the caller's array.
 
     Attributes
     ----------
-    rows : ndarray, shape (count,), or None
-        Each position's row in the caller's array, if some rows are absent.
-    table : ndarray, shape (count, k)
     box : ndarray, shape (2, d)
         The least and greatest coordinates.
-    center : ndarray, shape (k,)
-    layouts : Memo
-        What methods have packed from the samples.
+    center, unit : ndarray, shape (k,)
+        As in `Samples`.
+    spread : float
+        The largest standard deviation of a coordinate, roughly, and without outliers.
+    layouts, point_layouts : Memo
+        What methods have packed from the values, and from the samples alone.
     """
 
-    def __init__(self, table: Array, d: int, rows: Array | None = None) -> None:
-        self._given, self.d, self.rows, self.layouts = table, d, rows, Memo()
-        self.table = table if rows is None else table[rows]
-        self.count, self.k = self.table.shape
-        bounds = _column_bounds(self.table)
-        self.box = np.ascontiguousarray(bounds[:, :d])
-        self.center = np.clip(np.einsum("ij->j", self.table) / self.count, *bounds)
+    def __init__(
+        self,
+        raw: Array,
+        others: Array,
+        scale: float,
+        shift: float,
+        rows: Array | None,
+        first_row: int = 0,
+    ) -> None:
+        self._raw, self._scale, self._shift = raw, scale, shift
+        self._rows, self._first_row, self.point_layouts = rows, first_row, Memo()
+        (self.given_count, self.d), self.count = raw.shape, len(raw if rows is None else rows)
+        bounds, middle, spread = self._survey(raw)
+        middle = middle.astype(np.float32).astype(float) if fits_float32(raw.dtype) else middle
+        exponent = int(np.frexp(np.abs(bounds - middle).max())[1])
+        self._gain = 2.0 ** -(
+            np.clip(exponent, -126, 126) if fits_float32(raw.dtype) else max(exponent, -1000)
+        )
+        self._middle, self.box, self.spread = middle, bounds * scale + shift, spread * scale
+        self._set_others(others)
 
-    @property
-    def given_count(self) -> int:
-        """The number of the caller's rows."""
-        return len(self._given)
+    def _set_others(self, others: Array) -> None:
+        self.others, self.k, self.layouts = others, self.d + others.shape[1], Memo()
+        self.wide = self.k > _WIDE
+        self.center = self._middle * self._scale + self._shift
+        self.unit = np.full(self.d, self._scale / self._gain)
+        if others.size:
+            bounds, middle, _ = self._survey(others)
+            self.center = np.append(self.center, middle)
+            reach = np.abs(bounds - middle).max(axis=0)
+            self.unit = np.append(self.unit, np.ldexp(1.0, np.frexp(reach)[1]))
 
-    def given_points(self) -> Array:
-        """Give all the caller's rows, absent ones too; shape (given_count, d)."""
-        return self._given[:, : self.d]
+    def _survey(self, array: Array) -> tuple[Array, Array, float]:
+        """Give the present rows' bounds, and without their extremes a mean and largest spread."""
+        parts = even_slices(self.count, 8 * BATCH_NUMBERS // array.shape[1])
+        bounds = _bounds(np.concatenate([_bounds(array[self._row(part)]) for part in parts]))
+        some = np.sort(
+            array[self._row(np.s_[:: -(-self.count // _SURVEYED)])].astype(float), axis=0
+        )
+        some = some[len(some) // 50 : len(some) - len(some) // 50]
+        bounds = bounds.astype(float)
+        return bounds, np.clip(some.mean(axis=0), *bounds), float(some.std(axis=0).max())
 
-    def present(self, by_row: Array) -> Array:
-        """Keep the present samples' entries, out of one for each of the caller's rows."""
-        return by_row if self.rows is None else by_row[self.rows]
+    def _row(self, positions: Array | slice) -> Array | slice:
+        return positions if self._rows is None else self._rows[positions]
 
     def with_quantities(self, quantities: Array) -> "SampleStore":
-        """Give the same samples with the values x and ``quantities``, (given_count, j)."""
-        table = np.ascontiguousarray(np.hstack([self.given_points(), quantities]))
-        return SampleStore(table, self.d, self.rows)
+        """Give the same samples with more values, (given_count, j)."""
+        store = copy.copy(self)
+        store._set_others(np.ascontiguousarray(np.hstack([self.others, quantities])))
+        return store
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the samples and the other values."""
+        return self._raw.nbytes + self.others.nbytes
+
+    def present(self, by_row: Array) -> Array:
+        """Keep the present samples' entries, out of one for each row."""
+        return by_row if self._rows is None else by_row[self._rows]
+
+    def rows_at(self, positions: Array) -> Array:
+        """Give the samples' row numbers in the caller's array. −1 stays."""
+        return np.where(positions < 0, -1, self._first_row + np.asarray(self._row(positions)))
+
+    def positions_of(self, rows: Array) -> Array:
+        """Give the positions of rows of the caller's array, or −1 for any that are not here."""
+        rows = rows - self._first_row
+        found = rows if self._rows is None else np.searchsorted(self._rows, rows)
+        found = np.clip(found, 0, self.count - 1)
+        return np.where(self._row(found) == rows, found, -1)
+
+    def given_points(self, columns: list[int] | slice = np.s_[:]) -> Array:
+        """Give some coordinates of every row, absent ones too, in float64."""
+        return self._scaled(self._raw[:, columns])
+
+    def points(self, positions: Array | slice) -> Array:
+        """Give some of the samples in float64."""
+        return self._scaled(self._raw[self._row(positions)])
+
+    def values(self, positions: Array | slice) -> Array:
+        """Give some of the samples in float64, with the other values beside them."""
+        points = self.points(positions)
+        return np.hstack([points, self.others[self._row(positions)]]) if self.k > self.d else points
+
+    def _scaled(self, raw: Array) -> Array:
+        if self._scale == 1 and self._shift == 0:
+            return raw.astype(np.float64, copy=False)
+        points = np.multiply(raw, self._scale, dtype=np.float64)
+        points += self._shift
+        return points
+
+    @property
+    def samples(self) -> Samples:
+        """The store as kernels read it."""
+        return self.layouts.once(Samples, self._record)
+
+    def _record(self) -> Samples:
+        raw, offsets = self._raw, -self._middle * self._gain
+        at_hand = raw.dtype == np.float64 and self._rows is None and self.k == self.d
+        at_hand &= self._scale == 1 and self._shift == 0
+        table = self.values(np.s_[:]) if at_hand or not self.wide else np.empty((0, self.k))
+        with np.errstate(over="ignore"):
+            single_offsets = offsets.astype(np.float32)
+        return Samples(
+            raw=_read_only(raw.view(np.uint8)),
+            kind=KINDS.index(raw.dtype),
+            others=_read_only(self.others),
+            rows=_read_only(np.empty(0, np.int64) if self._rows is None else self._rows),
+            table=_read_only(table),
+            scale=self._scale,
+            shifts=np.full(self.d, self._shift),
+            center=self.center.copy(),
+            unit=self.unit.copy(),
+            gain=float(self._gain),
+            offsets=offsets,
+            single_offsets=single_offsets,
+        )
 
 
 class Weights:
@@ -69,14 +183,14 @@ class Weights:
         return self._memo.once(key, lambda: make(self.logs))
 
 
-def weighted_store(table: Array, d: int, log_weights: Array) -> tuple[SampleStore, Weights]:
-    """Store a table, in which a row of no weight is absent."""
-    present = log_weights > -np.inf
-    store = SampleStore(table, d, None if present.all() else np.flatnonzero(present))
-    return store, Weights(store.present(log_weights))
+def _read_only(array: Array) -> Array:
+    """Give every array one type in Numba's eyes, whether or not it could be written."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
-def _column_bounds(table: Array) -> Array:
+def _bounds(table: Array) -> Array:
     if table.shape[1] > 8:
         return np.array([table.min(axis=0), table.max(axis=0)])
     # NumPy reduces a narrow table along its rows ten times more slowly.

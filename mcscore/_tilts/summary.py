@@ -23,7 +23,7 @@ class TiltMoments(NamedTuple):
     log_normalizer: Array  # (T,)
     kl: Array  # (T,)
     ess: Array  # (T,)
-    mean: Array  # (T, k)
+    mean: Array  # (T, k): of the point, and then of any other values
     spread: Array  # variances (T, k), or covariances (T, k, k)
 
 
@@ -73,7 +73,7 @@ def summarize(source: Tiltable, v: Array, s: Array, of: Any) -> dict[str, Array]
         for array, values in zip(
             columns.values(), [found.mean, np.sqrt(found.spread), stderr], strict=True
         ):
-            array[part] = values[:, -k:]
+            array[part] = values[:, :k] if of is None else values[:, -k:]
     reliable = (rows["pareto_k"] <= LARGEST_K) & enough_ess(source, rows["ess"])
     rows |= {name: array.reshape(count, *described) for name, array in columns.items()}
     return rows | {"v": v.reshape(count, *source.event_shape), "s": s, "reliable": reliable}

@@ -87,6 +87,24 @@ def whole_number(name: str, value: Any, least: int) -> int:
     return operator.index(value)
 
 
+def one_number(name: str, value: Any) -> float:
+    """Give one finite number."""
+    if (array := finite_array(name, value)).ndim:
+        raise ValueError(f"{name} must be one number; found shape {array.shape}")
+    return float(array)
+
+
+def row_numbers(name: str, value: Any, count: int) -> Array:
+    """Give integers that each name one of ``count`` rows, or with −1 none."""
+    array = as_real(name, value)
+    if array.size and array.dtype.kind not in "iu":
+        raise ValueError(f"{name} must hold row numbers, as integers, but has type {array.dtype}")
+    if (bad := (array < -1) | (array >= count)).any():
+        found = first_offender(array, bad)
+        raise ValueError(f"{name} must be from 0 to {count - 1}, or -1 for none; {found}")
+    return array.astype(np.int64)
+
+
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     """Refuse anything but one of ``choices``."""
     if not isinstance(value, str) or value not in choices:

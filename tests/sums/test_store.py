@@ -7,11 +7,12 @@ from reference import exact_sums
 from scipy.special import logsumexp, softmax
 
 from mcscore import ScoreEstimator
-from mcscore._kernels.score.records import Averages
 from mcscore._models.model import backend_of
+from mcscore._sums.averages import empty_averages
 from mcscore._sums.exponents import noise_exponents, select, value_at
 from mcscore._sums.methods import choice
 from mcscore._sums.methods.method import Method
+from mcscore._sums.protocol import Request
 from mcscore._sums.store import Weights
 
 X, U = np.split(np.random.default_rng(0).standard_normal((3020, 2)), [3000])
@@ -19,22 +20,27 @@ X, U = np.split(np.random.default_rng(0).standard_normal((3020, 2)), [3000])
 
 def test_store_knows_the_callers_rows():
     store = backend_of(ScoreEstimator(X[:5], weights=[0, 1, 0, 2, 3])).sums.store
-    assert_array_equal(store.rows, [1, 3, 4])
+    assert_array_equal(store.rows_at(np.array([0, 1, 2, -1])), [1, 3, 4, -1])
+    assert_array_equal(store.positions_of(np.arange(-1, 5)), [-1, -1, 0, -1, 1, 2])
     assert_array_equal(store.box, [X[[1, 3, 4]].min(axis=0), X[[1, 3, 4]].max(axis=0)])
 
 
-@pytest.mark.parametrize("method", ["dense", "tree"])
+@pytest.mark.parametrize("method", ["dense", "tree", "pruned"])
 @pytest.mark.parametrize("queries", [1, 20])
 def test_new_weights_need_no_repacking(method, queries, rng):
     sums, logs = backend_of(ScoreEstimator(X, method=method)).sums, rng.normal(0, 2, len(X))
     exponents = noise_exponents(U[:queries], np.full(queries, 0.3), np.ones(queries), sums.box)
-    before, layouts = sums.average(exponents, ess=True), dict(sums.store.layouts)
-    found = sums.with_weights(Weights(logs)).average(exponents, ess=True)
+    before, layouts = (
+        sums.average(exponents, Request(ess=True)),
+        sums.store.layouts | sums.store.point_layouts,
+    )
+    found = sums.with_weights(Weights(logs)).average(exponents, Request(ess=True))
     exact = exact_sums(X, U[:queries], 0.3, 1, log_weights=logs)
     assert_allclose(found.mean, exact.denoised, atol=1e-9)
     assert_allclose(found.ess, exact.ess, rtol=1e-8)
-    assert all(layouts[key] is layout for key, layout in sums.store.layouts.items())
-    assert_array_equal(sums.average(exponents, ess=True).mean, before.mean)
+    after = sums.store.layouts | sums.store.point_layouts
+    assert all(layouts[key] is layout for key, layout in after.items())
+    assert_array_equal(sums.average(exponents, Request(ess=True)).mean, before.mean)
 
 
 class Plain(Method):
@@ -43,14 +49,16 @@ class Plain(Method):
     def prepare(self, weights, threads):
         pass
 
-    def query_ns(self):
+    def query_ns(self, weights, queries, threads):
         return 0.0
 
-    def average(self, weights, queries, ess, threads):
-        x = self.store.table
+    def average(self, weights, queries, request, threads):
+        x = self.store.values(np.s_[:])
         logs = weights.logs + value_at(select(queries, np.s_[:, None]), x)
         shares = softmax(logs, axis=1)
-        return Averages(logsumexp(logs, axis=1), 1 / (shares**2).sum(axis=1), shares @ x)
+        out = empty_averages(len(logs), x.shape[1])
+        out.log_total[:], out.ess[:] = logsumexp(logs, axis=1), 1 / (shares**2).sum(axis=1)
+        return out._replace(mean=shares @ x)
 
 
 def test_a_new_method_is_one_class_and_one_entry(monkeypatch):

@@ -10,27 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._runtime.exp import LOG2_E, exp2_above
-from ..._runtime.jit import kernel, step
+from ..._runtime.jit import kernel, step, view_step
 from ..._runtime.memory import aligned_zeros
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES, Vector, fma, full, item, lanes_above, load, maximum, store
-from .products import SQUARES, TOTAL, VALUES, add_weighted, write_lane
+from .products import SQUARES, VALUES, add_weighted, write_totals
 from .records import Averages, Exponents
+from .samples import Samples, read_values
 
 # Rows in a tile: its factors, weights and values then stay in the first cache together.
 TILE = 64
 # Factors under 2^−CUTOFF are dropped, so that the square of a product is never subnormal.
 CUTOFF = 250.0
-# Added to every total, so that one with no weights left still has a logarithm.
 _LEAST_TOTAL = 2.0 ** (-2 * CUTOFF)
 
 
 class Slab(NamedTuple):
     """A run of samples, and the tilts' factors g at them."""
 
-    table: Array  # (N, k): the first d columns are the sample
+    samples: Samples
+    first: int  # the position where the run starts
     log_weights: Array  # (N,)
-    center: Array  # (k,)
     factors: Array  # (tilt blocks, N, LANES): relative to 2^peaks
     flat_factors: Array  # the same, as (tilt blocks, N × LANES)
     peaks: Array  # (tilts, rounded up to whole blocks)
@@ -44,31 +44,36 @@ class Work(NamedTuple):
     factors: Array  # (TILE, LANES)
     weights: Array  # (TILE, LANES)
     values: Array  # (TILE, k)
+    rows: Array  # (TILE, k): the values as read, if the samples have no table
     kept: Array  # (TILE,): the rows that have any weight
     sums: Array  # (tilts, 2 + k, LANES)
 
 
 def workspace(d: int, k: int, tilts: int) -> Work:
     """Make working memory for k values in d dimensions."""
-    k += k % 2
+    even = k + k % 2
     return Work(
         aligned_zeros((2 * d + 1, LANES)),
         np.empty(LANES),
         aligned_zeros((TILE, LANES)),
         aligned_zeros((TILE, LANES)),
-        np.zeros((TILE, k)),
+        np.zeros((TILE, even)),
+        np.empty((TILE, k)),
         np.empty(TILE, np.int64),
-        aligned_zeros((tilts, VALUES + k, LANES)),
+        aligned_zeros((tilts, VALUES + even, LANES)),
     )
 
 
 @kernel
-def tilt_factors(slab: Slab, tilts: Exponents, terms: Array, start: int, stop: int) -> None:
+def tilt_factors(slab: Slab, tilts: Exponents, work: Work, start: int, stop: int) -> None:
     """Fill the slab's factors and peaks for blocks ``start`` to ``stop`` of the tilts."""
     for block in range(start, stop):
-        peak = slab.peaks[block * LANES :]
-        _begin(tilts, block * LANES, terms, peak)
-        _factors(slab.table, slab.log_weights, 1.0, terms, peak, slab.factors[block])
+        peak, factors = slab.peaks[block * LANES :], slab.factors[block]
+        _begin(tilts, block * LANES, work.terms, peak)
+        for row in range(0, len(factors), TILE):
+            table = _tile(slab, row, work.rows)
+            _exponents(table, slab.log_weights[row:], work.terms, peak, factors[row:])
+        _exponentiate(factors, len(factors), peak)
 
 
 @kernel
@@ -86,9 +91,9 @@ def factored_sums(
 
     ``out`` has a row for each segment, tilt and point, and ``point_peaks`` is (segments, points).
     """
-    terms, peak, factors, weights, values, kept, sums = work
-    count, tilts = len(points.curvature), len(sums)
-    tiles, blocks = (len(slab.table) + TILE - 1) // TILE, (count + LANES - 1) // LANES
+    terms, peak, factors, weights, values, rows, kept, sums = work
+    count, tilts, center = len(points.curvature), len(sums), slab.samples.center
+    tiles, blocks = (len(slab.log_weights) + TILE - 1) // TILE, (count + LANES - 1) // LANES
     for task in range(start, stop):
         segment, first = task // blocks, task % blocks * LANES
         _begin(points, first, terms, peak)
@@ -98,11 +103,12 @@ def factored_sums(
 
         for tile in range(segment * tiles // segments, (segment + 1) * tiles // segments):
             row = tile * TILE
-            table, previous = slab.table[row : row + TILE], load(peak, 0)
-            _factors(table, slab.log_weights, 0.0, terms, peak, factors)
+            table, previous = _tile(slab, row, rows), load(peak, 0)
+            _exponents(table, None, terms, peak, factors)
+            _exponentiate(factors, len(table), peak)
             if lanes_above(load(peak, 0), previous):
                 _decay(sums, exp2_above(previous - load(peak, 0), -CUTOFF))
-            live = _gather(table, slab.center, factors, values, kept)
+            live = _gather(table, center, factors, values, kept)
             for tilt in range(tilts):
                 scales = slab.flat_factors[tilt // LANES, row * LANES + tilt % LANES :]
                 add_weighted(sums[tilt], factors, scales, weights, kept, live, values, 0)
@@ -110,10 +116,21 @@ def factored_sums(
         for lane in range(LANES if first + LANES < count else count - first):
             point_peaks[segment, first + lane] = peak[lane]
             for tilt in range(tilts):
-                sums[tilt, TOTAL, lane] += _LEAST_TOTAL
-                sums[tilt, SQUARES, lane] += _LEAST_TOTAL * _LEAST_TOTAL
-                at = (segment * tilts + tilt) * count + first + lane
-                write_lane(out, at, sums[tilt], lane, peak[lane] + slab.peaks[tilt], slab.center)
+                at, top = (segment * tilts + tilt) * count + first + lane, slab.peaks[tilt]
+                total = write_totals(out, at, sums[tilt], lane, peak[lane] + top, _LEAST_TOTAL)
+                for k in range(len(center)):
+                    out.mean[at, k] = center[k] + sums[tilt, VALUES + k, lane] / total
+
+
+@view_step
+def _tile(slab: Slab, row: int, spare: Array) -> Array:
+    """Give the values of the tile that starts at a row of the slab."""
+    samples, first, count = slab.samples, slab.first + row, min(TILE, len(slab.log_weights) - row)
+    if len(samples.table):
+        return samples.table[first : first + count]
+    for i in range(count):
+        read_values(samples, first + i, spare[i])
+    return spare[:count]
 
 
 @step
@@ -130,21 +147,25 @@ def _begin(queries: Exponents, first: int, terms: Array, peak: Array) -> None:
 
 
 @step
-def _factors(
-    table: Array, log_weights: Array, power: float, terms: Array, peak: Array, out: Array
+def _exponents(
+    table: Array, log_weights: Array | None, terms: Array, peak: Array, out: Array
 ) -> None:
-    """Give w^power·exp(ℓ) at each row, relative to each lane's largest so far."""
+    """Give ℓ at each row, with any log weights, and raise each lane's peak to the largest."""
     d = len(terms) // 2
     bend, top = load(terms, (2 * d, 0)), load(peak, 0)
     for i in range(len(table)):
-        exponent = full(out, item(log_weights, i) * (power * LOG2_E))
+        exponent = full(out, 0.0 if log_weights is None else item(log_weights, i) * LOG2_E)
         for k in range(d):
             gap = item(table, (i, k)) - load(terms, (2 * k, 0))
             exponent = fma(gap, fma(gap, bend, load(terms, (2 * k + 1, 0))), exponent)
         store(out, (i, 0), exponent)
         top = maximum(exponent, top)
     store(peak, 0, top)
-    for i in range(len(table)):
+
+
+@step
+def _exponentiate(out: Array, count: int, peak: Array) -> None:
+    for i in range(count):
         store(out, (i, 0), exp2_above(load(out, (i, 0)) - load(peak, 0), -CUTOFF))
 
 

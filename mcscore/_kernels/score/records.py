@@ -23,3 +23,17 @@ class Averages(NamedTuple):
     log_total: Array  # batch: log Σ w·exp(ℓ)
     ess: Array  # batch
     mean: Array  # batch + (k,): the weighted mean of k values at the samples
+    entropy: Array  # batch: of the normalised weights, if it was asked for
+    top_logs: Array  # batch + (top,): the largest log w + ℓ, or −inf past the last sample
+    top_rows: Array  # batch + (top,): the samples that have them, or −1
+
+
+class Statistic(NamedTuple):
+    """What to average: the values, or products of their distances from ``centers``."""
+
+    centers: Array  # (M, k), or (1, k) for all
+    pairs: Array  # (P, 2): the columns to multiply, or empty for the values themselves
+    power: float  # 2 to average with squared weights
+    cutoff: float  # weights under 2^−cutoff times the largest are dropped
+    exclude: Array  # (M,): a position that each query leaves out, or −1; empty for none
+    entropy: bool

@@ -1,5 +1,6 @@
 """Sums over samples that are spread over a Dask cluster."""
 
+import copy
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -13,8 +14,9 @@ from distributed import Client, Future
 from ..._kernels.score.records import Averages, Exponents
 from ..._runtime.types import Array
 from ..._validation.checks import check_quantities_shape
+from ..averages import keep_largest, merge, shares_of, stack
 from ..local import LocalSums
-from ..protocol import keep_largest, merge, shares_of, stack
+from ..protocol import MEANS, Request
 from .map_reduce import Call, Combine, gather_in_order, map_reduce
 
 
@@ -80,28 +82,28 @@ class ShardedSums:
         if not self._shards:
             raise ValueError("this ShardedEstimator is closed")
 
-    def average(self, queries: Exponents, ess: bool) -> Averages:
-        return self.reduce(partial(_ask, "average", (queries, ess)), _merge)
+    def average(self, queries: Exponents, request: Request) -> Averages:
+        return self.reduce(partial(_ask, "average", (queries, request)), _merge)
 
     def sweep(self, points: Exponents, tilts: Exponents) -> Averages:
         return self.reduce(partial(_ask, "sweep", (points, tilts)), _merge)
 
-    def moments(
-        self,
-        queries: Exponents,
-        centers: Array | None = None,
-        pairs: Array | None = None,
-        power: int = 1,
-    ) -> Averages:
-        return self.reduce(partial(_ask, "moments", (queries, centers, pairs, power)), _merge)
+    def moments(self, queries: Exponents, request: Request = MEANS, power: int = 1) -> Averages:
+        return self.reduce(partial(_ask, "moments", (queries, request, power)), _merge)
+
+    def scatter(self, queries: Exponents, request: Request, k: int, power: int) -> Averages:
+        return self.reduce(partial(_ask, "scatter", (queries, request, k, power)), _merge)
+
+    def exponents_at(self, query: Exponents, rows: Array) -> Array:
+        return self.reduce(partial(_ask, "exponents_at", (query, rows)), partial(np.max, axis=0))
 
     def largest(self, queries: Exponents, count: int) -> Array:
         return np.sort(
             self.reduce(partial(_ask, "largest", (queries, count)), partial(_top, count))
         )
 
-    def nearest(self, queries: Exponents) -> tuple[Array, Array]:
-        return self.reduce(partial(_ask, "nearest", (queries,)), _nearest)
+    def nearest(self, queries: Exponents, exclude: Array | None) -> tuple[Array, Array]:
+        return self.reduce(partial(_ask, "nearest", (queries, exclude)), _nearest)
 
     def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
         logs = _in_order(self.reduce(partial(_log_total, query), _join))
@@ -126,7 +128,8 @@ def _with_quantities(
 
 
 def _ask(method: str, arguments: tuple[Any, ...], shard: LocalSums, number: int) -> Any:
-    return getattr(shard, method)(*arguments)
+    # Arrays arrive read-only, and each kernel would be compiled again for that.
+    return getattr(shard, method)(*copy.deepcopy(arguments))
 
 
 def _log_total(query: Exponents, shard: LocalSums, number: int) -> dict[int, Array]:

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from ..._validation.checks import check_choice
-from . import dense, tree
+from . import dense, pruned, tree
 from .method import Method, Problem
 
-# "auto" takes the first that suits.
-METHODS: list[type[Method]] = [tree.KDTree, dense.Dense]
+# "auto" takes the first that suits. A name asks for the last that has it.
+METHODS: list[type[Method]] = [tree.KDTree, pruned.DenseOrPruned, dense.Dense, pruned.Pruned]
 
 
 class Settings(NamedTuple):

@@ -1,135 +1,157 @@
-"""Packs samples for the dense kernel, and runs it."""
+"""Runs the dense kernels: every sample against every query."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..._kernels.score.dense import HALF_SQUARE, POINT, Packed, dense_sums, workspace
+from ..._kernels.score import wide
+from ..._kernels.score.block import CURVATURE, SLOPES, Job, workspace
+from ..._kernels.score.dense import Packed, dense_sums
 from ..._kernels.score.records import Averages, Exponents
 from ..._runtime.exp import LOG2_E
+from ..._runtime.threads import LONGEST_TASK_NS, even_slices, usable_cores
 from ..._runtime.types import Array
 from ..._runtime.vector import lanes_for
-from ..store import SampleStore, Weights
-from .columns import ByColumn
+from ..protocol import Request
+from ..store import BATCH_NUMBERS, SampleStore, Weights
 from .method import Method, Problem
-from .tasks import FEWEST_IN_LANES, count_segments, run_segments
+from .scan import rounding_cutoff, scan, scan_ns, statistic_for, tolerable_cutoff
+from .tasks import FEWEST_IN_LANES, count_segments, count_wide_segments, run_segments
 
-# A tile is read twice for each block, so it should stay in the second cache.
-_TILE_BYTES = 256 * 1024
 # Longer tiles push their weights out of the first cache; shorter ones pay more to add up.
-_LONGEST_TILE, _SHORTEST_TILE = 128, 64
-# Blocks that share a tile, once rows are so wide that fetching them costs as much as using them.
-_WIDE, _TOGETHER = 32, 8
-# Numbers packed at once, which bounds the temporary arrays.
-_BATCH = 2**17
+_TILE = wide.TILE
+# Blocks that share a tile, once rows are so long that fetching them costs as much as using them.
+_LONG_ROWS, _TOGETHER = 32, 8
+# The most blocks that share the packing of a wide tile. Their exponents fit the second cache.
+_WIDE_TOGETHER = 24
 # Up to here, so many weights count that redoing them costs more than working in float64.
 _FEW_DIMENSIONS = 8
 
 
-def cutoff_for(count: int, dtype: np.dtype) -> float:
-    """Give the depth, in binary orders, below which all weights together are mere rounding."""
-    # No sample is more than √N spreads from the mean.
-    return 1.5 * math.log2(count) - math.log2(np.finfo(dtype).eps)
-
-
-def _pack(store: SampleStore, dtype: np.dtype, problem: Problem) -> Packed:
-    """Lay the samples out, as yet with no weights."""
-    table, count, d, k = store.table, store.count, store.d, store.k
-    width = POINT + k + k % 2
-    fitting = _TILE_BYTES // (width * dtype.itemsize) // 4 * 4
-    tile = min(max(fitting, _SHORTEST_TILE), _LONGEST_TILE)
-    tiles = math.ceil(count / tile)
-    center = table.mean(axis=0)
-    reach = np.maximum(table.max(axis=0) - center, center - table.min(axis=0))
-    reach[:d] = reach[:d].max()
-    unit = np.ldexp(1.0, np.frexp(reach)[1])
-
-    rows = np.zeros((tiles * tile, width), dtype)
-    squares = np.zeros(len(rows))
-    batch = max(1, _BATCH // k)
-    for start in range(0, count, batch):
-        part = slice(start, min(start + batch, count))
-        scaled = (table[part] - center) / unit
-        rows[part, POINT : POINT + k] = scaled
-        squares[part] = np.einsum("ij,ij->i", scaled[:, :d], scaled[:, :d])
-    rows[:, HALF_SQUARE] = -0.5 * squares
-    # The floor covers squares that underflow.
-    radius = np.sqrt(squares.reshape(tiles, tile).max(axis=1)) + np.finfo(dtype).tiny ** 0.4
-    return Packed(
-        rows=rows,
-        radius=radius.astype(np.float64),
-        table=table,
-        log_weights=np.empty(0),
-        bias=np.empty(0),
-        center=center,
-        unit=unit,
-        lanes=lanes_for(dtype.itemsize),
-        rounding=float(np.finfo(dtype).eps) * (1 + math.sqrt(d) / 8),
-        tolerance=problem.rtol * LOG2_E,
-        cutoff=cutoff_for(count, problem.dtype),
-    )
-
-
-def _bias(dtype: np.dtype, logs: Array) -> Array:
-    """Give log₂ w, with room after it for the rest of any tile."""
-    with np.errstate(over="ignore"):
-        return np.pad(logs * LOG2_E, (0, _LONGEST_TILE), constant_values=-np.inf).astype(dtype)
-
-
-def _pair_ns(d: int, k: int, itemsize: int) -> float:
-    return (0.75 + 0.048 * (d + k)) * itemsize / 8
-
-
 class Dense(Method):
-    """Every sample against every query."""
+    """Every sample against every query, by matrix products."""
 
     name = "dense"
 
-    @staticmethod
-    def suits(problem: Problem) -> bool:
-        return True
+    def __init__(self, store: SampleStore, problem: Problem) -> None:
+        super().__init__(store, problem)
+        # Dropping more pays only where it saves a long second product.
+        self._cutoff = (tolerable_cutoff if store.wide else rounding_cutoff)(store, problem)
 
     def prepare(self, weights: Weights, threads: int | None) -> None:
-        self._packed(weights, self.problem.dtype)
+        if not self.store.wide:
+            self._packed(self.problem.dtype)
 
-    def query_ns(self) -> float:
-        return self.store.count * _pair_ns(self.store.d, self.store.k, self.problem.dtype.itemsize)
+    def query_ns(self, weights: Weights, queries: Exponents, threads: int | None) -> float:
+        return self._lane_ns(self.problem.dtype)
 
-    def _packed(self, weights: Weights, dtype: np.dtype) -> Packed:
-        key = _pack, dtype
-        packed = self.store.layouts.once(key, lambda: _pack(self.store, dtype, self.problem))
-        return packed._replace(
-            log_weights=weights.logs, bias=weights.derived(key, partial(_bias, dtype))
+    def call_ns(self, queries: Any) -> Any:
+        """Estimate the cost of a call with a number of queries, or with each of an array."""
+        lanes, store = lanes_for(self.problem.dtype.itemsize), self.store
+        # Where pruning is the other choice, most of the second product is skipped.
+        blocks = 0.7 * -(-queries // lanes) + 0.35 * store.wide
+        in_lanes = blocks * lanes * self._lane_ns(self.problem.dtype)
+        return np.where(queries < FEWEST_IN_LANES, queries * scan_ns(store, store.k), in_lanes)
+
+    def _lane_ns(self, dtype: np.dtype) -> float:
+        return (
+            self.store.count * (0.75 + 0.048 * (self.store.d + self.store.k)) * dtype.itemsize / 8
         )
-
-    def _needs_float64(self, packed: Packed, queries: Exponents) -> bool:
-        """Say whether a usual query's rounding in float32 would pass the tolerance."""
-        if packed.rows.itemsize == 8 or self.store.d > _FEW_DIMENSIONS:
-            return False
-        reach = self.store.layouts.once("reach", lambda: np.median(packed.radius) * packed.unit[0])
-        return bool(np.median(queries.curvature) * (reach**2 * packed.rounding) > self.problem.rtol)
 
     def average(
-        self, weights: Weights, queries: Exponents, ess: bool, threads: int | None
+        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
     ) -> Averages:
-        """Average the values. The ESS comes free."""
-        size, d = queries.anchor.shape
-        if size < FEWEST_IN_LANES:
-            cutoff = cutoff_for(self.store.count, self.problem.dtype)
-            return ByColumn(self.store).moments(weights, queries, cutoff, threads)
-        packed = self._packed(weights, self.problem.dtype)
-        if self._needs_float64(packed, queries):
-            packed = self._packed(weights, np.dtype(np.float64))
-        count, k = packed.table.shape
-        blocks = math.ceil(size / packed.lanes)
-        block_ns = packed.lanes * count * _pair_ns(d, k, packed.rows.itemsize)
-        segments = count_segments(blocks, block_ns, len(packed.radius))
+        store, statistic = self.store, statistic_for(self.store, request, self._cutoff)
+        if len(queries.curvature) < FEWEST_IN_LANES:
+            return scan(store, weights, queries, statistic, request.top, threads)
+        dtype = self._working_type(queries)
+        bias = weights.derived((Dense, dtype), partial(_bias, dtype))
+        job = partial(
+            Job, store.samples, weights.logs, bias, queries, statistic, self.problem.rtol * LOG2_E
+        )
+        run = self._run_wide if store.wide else self._run_narrow
+        return run(job, len(queries.curvature), dtype, request, threads)
+
+    def _working_type(self, queries: Exponents) -> np.dtype:
+        """Choose float64 in few dimensions, if a usual query would be too rough in float32."""
+        dtype = self.problem.dtype
+        if dtype.itemsize == 8 or self.store.d > _FEW_DIMENSIONS or self.store.wide:
+            return dtype
+        packed = self._packed(dtype)
+        radius = self.store.point_layouts.once("radius", lambda: np.median(packed.radius))
+        size = float(np.median(queries.curvature)) * float(radius * self.store.unit[0]) ** 2
+        rough = size * packed.rounding * float(np.finfo(dtype).eps) > self.problem.rtol
+        return np.dtype(np.float64) if rough else dtype
+
+    def _packed(self, dtype: np.dtype) -> Packed:
+        return self.store.layouts.once((Dense, dtype), lambda: _pack(self.store, dtype))
+
+    def _run_narrow(
+        self, job: partial[Job], size: int, dtype: np.dtype, request: Request, threads: int | None
+    ) -> Averages:
+        d, k, packed, lanes = (
+            self.store.d,
+            self.store.k,
+            self._packed(dtype),
+            lanes_for(dtype.itemsize),
+        )
+        blocks, block_ns = math.ceil(size / lanes), lanes * self._lane_ns(dtype)
+        segments = count_segments(blocks, block_ns, len(packed.rows), size * (k + request.top))
 
         def task(out: Averages, start: int, stop: int) -> None:
-            memory = workspace(packed, d, min(stop - start, _TOGETHER) if d >= _WIDE else 1)
-            dense_sums(packed, queries, memory, out, segments, start, stop)
+            together = min(stop - start, _TOGETHER) if d >= _LONG_ROWS else 1
+            work = workspace(d, k, _TILE, dtype, together, request.centers is not None)
+            dense_sums(job(out), packed, work, segments, start, stop)
+
+        shape = segments, size, k, request.top
+        return run_segments(task, shape, segments * blocks, blocks * block_ns, threads)
+
+    def _run_wide(
+        self, job: partial[Job], size: int, dtype: np.dtype, request: Request, threads: int | None
+    ) -> Averages:
+        d, k, lanes = self.store.d, self.store.k, lanes_for(dtype.itemsize)
+        tiles, blocks = math.ceil(self.store.count / _TILE), math.ceil(size / lanes)
+        work_ns = blocks * lanes * self._lane_ns(dtype)
+        segments = count_wide_segments(work_ns, tiles, size * (k + request.top))
+        groups = max(-(-blocks // _WIDE_TOGETHER), -(-(threads or usable_cores()) // segments))
+        together = math.ceil(blocks / groups)
+        groups = math.ceil(blocks / together)
+        longest = int(LONGEST_TASK_NS / (work_ns / tiles / groups))
+
+        def task(out: Averages, start: int, stop: int) -> Iterator[None]:
+            blocks = together if stop else 0
+            work = workspace(d, k, _TILE, dtype, blocks, request.centers is not None)
+            kernel = partial(wide.wide_sums, job(out), wide.panels_for(k, dtype, blocks), work)
+            if not stop:
+                kernel(0, 0, (0, 0), (0, 0))
+            for segment, group in (divmod(task, groups) for task in range(start, stop)):
+                span = segment * tiles // segments, (segment + 1) * tiles // segments
+                for part in even_slices(span[1] - span[0], longest):
+                    some = span[0] + part.start, span[0] + part.stop
+                    yield kernel(group * together * lanes, segment * size, span, some)
 
         return run_segments(
-            task, (segments, size, k), segments * blocks, blocks * block_ns, threads
+            task, (segments, size, k, request.top), segments * groups, work_ns, threads
         )
+
+
+def _pack(store: SampleStore, dtype: np.dtype) -> Packed:
+    d, k, tiles = store.d, store.k, math.ceil(store.count / _TILE)
+    rows, squares = np.zeros((tiles * _TILE, SLOPES + k + k % 2), dtype), np.zeros(tiles * _TILE)
+    for part in even_slices(store.count, BATCH_NUMBERS // k):
+        y = (store.samples.table[part] - store.center) / store.unit
+        rows[part, SLOPES : SLOPES + k] = y
+        squares[part] = np.einsum("ij,ij->i", y[:, :d], y[:, :d])
+    rows[:, CURVATURE] = -0.5 * squares
+    # The floor covers squares that underflow.
+    radius = np.sqrt(squares.reshape(tiles, _TILE).max(axis=1)) + float(np.finfo(dtype).tiny) ** 0.4
+    return Packed(rows.reshape(tiles, _TILE, -1), radius, 1 + math.sqrt(d) / 8)
+
+
+def _bias(dtype: np.dtype, logs: Array) -> Array:
+    """Give log₂ w, with room after it for the rest of the last tile."""
+    with np.errstate(over="ignore"):
+        return np.pad(logs * LOG2_E, (0, _TILE), constant_values=-np.inf).astype(dtype)

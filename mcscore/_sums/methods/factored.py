@@ -9,10 +9,10 @@ from ..._kernels.score.factored import CUTOFF, TILE, Slab, factored_sums, tilt_f
 from ..._kernels.score.records import Averages, Exponents
 from ..._runtime.exp import LN_2
 from ..._runtime.memory import aligned_zeros
-from ..._runtime.threads import run
+from ..._runtime.threads import LONGEST_TASK_NS, even_slices, run
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES
-from ..protocol import merge, stack
+from ..averages import merge, stack
 from ..store import SampleStore, Weights
 from .tasks import FEWEST_IN_LANES, count_segments, run_segments
 
@@ -41,16 +41,16 @@ def factored_sweep(
     """Average for each tilt and point, tilt by tilt, and mark the entries that underflowed."""
     count, d = store.count, store.d
     blocks = math.ceil(len(tilts.curvature) / LANES)
-    slabs = math.ceil(count * blocks * LANES / _SLAB_NUMBERS)
+    # Short slabs keep tasks short, without the room that more segments' results would take.
+    row_ns = LANES * _pair_ns(d, store.k, len(points.curvature), len(tilts.curvature))
+    longest = min(_SLAB_NUMBERS // (blocks * LANES), max(int(LONGEST_TASK_NS / row_ns), TILE))
     found, peaks = None, np.array(-np.inf)
-    for rows, logs in zip(
-        np.array_split(store.table, slabs), np.array_split(weights.logs, slabs), strict=True
-    ):
-        factors = aligned_zeros((blocks, len(rows), LANES))
-        slab = Slab(
-            rows, logs, store.center, factors, factors.reshape(blocks, -1), np.empty(blocks * LANES)
-        )
-        run(partial(_fill_factors, slab, tilts), blocks, LANES * len(rows) * _factor_ns(d), threads)
+    for rows in even_slices(count, longest):
+        logs = weights.logs[rows]
+        factors = aligned_zeros((blocks, len(logs), LANES))
+        flat = factors.reshape(blocks, -1)
+        slab = Slab(store.samples, rows.start, logs, factors, flat, np.empty(blocks * LANES))
+        run(partial(_fill_factors, slab, tilts), blocks, LANES * len(logs) * _factor_ns(d), threads)
         part, part_peaks = _sweep_slab(slab, points, len(tilts.curvature), threads)
         found = part if found is None else merge(stack([found, part]))
         peaks = np.maximum(peaks, part_peaks)
@@ -61,22 +61,23 @@ def factored_sweep(
 
 
 def _fill_factors(slab: Slab, tilts: Exponents, start: int, stop: int) -> None:
-    tilt_factors(slab, tilts, workspace(tilts.anchor.shape[1], 0, 0).terms, start, stop)
+    work = workspace(tilts.anchor.shape[1], len(slab.samples.center), 0)
+    tilt_factors(slab, tilts, work, start, stop)
 
 
 def _sweep_slab(
     slab: Slab, points: Exponents, tilts: int, threads: int | None
 ) -> tuple[Averages, Array]:
     """Also give log₂ of the largest weight that each entry could have."""
-    (count, k), (size, d) = slab.table.shape, points.anchor.shape
+    count, k, (size, d) = len(slab.log_weights), len(slab.samples.center), points.anchor.shape
     blocks, block_ns = math.ceil(size / LANES), LANES * count * _pair_ns(d, k, size, tilts)
     # A block under many tilts has large partial sums, so it is cut less finely than it might be.
-    segments = count_segments(2 * blocks, block_ns, math.ceil(count / TILE))
+    segments = count_segments(2 * blocks, block_ns / 4, math.ceil(count / TILE), tilts * size * k)
     peaks = np.empty((segments, size))
 
     def task(out: Averages, start: int, stop: int) -> None:
         factored_sums(slab, points, peaks, workspace(d, k, tilts), out, segments, start, stop)
 
-    shape = segments, tilts * size, k
+    shape = segments, tilts * size, k, 0
     found = run_segments(task, shape, segments * blocks, blocks * block_ns, threads)
     return found, np.add.outer(slab.peaks[:tilts], peaks.max(axis=0)).ravel()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._kernels.score.records import Averages, Exponents
+from ..protocol import Request
 from ..store import SampleStore, Weights
 
 
@@ -27,7 +28,7 @@ class Method(ABC):
 
     name: str  # what an estimator's ``method`` reports
 
-    def __init__(self, store: SampleStore, problem: Problem, threads: int | None) -> None:
+    def __init__(self, store: SampleStore, problem: Problem) -> None:
         self.store, self.problem = store, problem
 
     @staticmethod
@@ -45,11 +46,11 @@ class Method(ABC):
         """Build now what every call with these weights would need."""
 
     @abstractmethod
-    def query_ns(self) -> float:
-        """Estimate the cost of one query with its ESS, in nanoseconds on one core."""
+    def query_ns(self, weights: Weights, queries: Exponents, threads: int | None) -> float:
+        """Estimate the cost of one of these queries with its ESS, in nanoseconds on one core."""
 
     @abstractmethod
     def average(
-        self, weights: Weights, queries: Exponents, ess: bool, threads: int | None
+        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
     ) -> Averages:
-        """See `Sums.average`."""
+        """As `Sums.average`, but with positions for rows, and the top weights in any order."""

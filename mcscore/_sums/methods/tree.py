@@ -1,6 +1,7 @@
 """Runs queries on the tree."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from ..._runtime.exp import LN_2, LOG2_E
 from ..._runtime.memory import aligned_zeros
 from ..._runtime.threads import run
 from ..._runtime.types import Array
+from ..averages import empty_averages
+from ..protocol import Request
 from ..store import SampleStore, Weights
 from .method import Method, Problem
+from .pruned import DenseOrPruned
 from .tasks import ENOUGH_TASKS
 from .tree_build import LEAF, split, weigh
 
@@ -38,23 +42,6 @@ class KDTree(Method):
 
     name = "tree"
 
-    def __init__(self, store: SampleStore, problem: Problem, threads: int | None) -> None:
-        super().__init__(store, problem, threads)
-        self._count, d, rtol = store.count, store.d, problem.rtol
-        columns = aligned_zeros((d + 1, math.ceil(self._count / 8) * 8))
-        points = columns[:d, : self._count]
-        points[:] = store.table.T
-        columns[d, : self._count] = np.arange(self._count)
-        self._center, self._spread, ranges = np.array(
-            [(x.mean(), x.std(), np.ptp(x)) for x in points]
-        ).T
-        # An error in the weights moves the mean by up to that share of the samples' range.
-        # A spread is at least 1/√2N of its range, even where it underflows.
-        ratio = np.min(self._spread[ranges > 0] / ranges[ranges > 0], initial=1)
-        self._tolerance = math.log2(rtol) + math.log2(max(ratio, (2 * self._count) ** -0.5))
-        self._skeleton = split(columns, self._count, threads)
-        self._points, self._positions = columns[:d], columns[d, : self._count]
-
     @staticmethod
     def refusal(problem: Problem) -> str | None:
         if problem.d > _MOST_DIMENSIONS:
@@ -66,42 +53,76 @@ class KDTree(Method):
         return problem.size >= _SUITS_FROM[problem.dtype.itemsize][problem.d]
 
     def prepare(self, weights: Weights, threads: int | None) -> None:
-        self._weighed(weights, 1, threads)
+        self._walker(threads).weighed(weights, 1, threads)
 
-    def query_ns(self) -> float:
-        return 2 * self._walk_ns()
+    def query_ns(self, weights: Weights, queries: Exponents, threads: int | None) -> float:
+        return 2 * _walk_ns(self.store.count, self.store.d)
+
+    def average(
+        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
+    ) -> Averages:
+        if request.plain and self.store.k == self.store.d:
+            return self._walker(threads).average(weights, queries, request.ess, threads)
+        # Moments say nothing of single samples, or of other values at them.
+        return DenseOrPruned(self.store, self.problem).average(weights, queries, request, threads)
+
+    def _walker(self, threads: int | None) -> "_Walker":
+        make = partial(_Walker, self.store, self.problem.rtol, threads)
+        return self.store.point_layouts.once(KDTree, make)
+
+
+def _walk_ns(count: int, d: int) -> float:
+    return min(_WALK_NS[d], 200 + count)
+
+
+class _Walker:
+    """The samples in tree order, under any weights."""
+
+    def __init__(self, store: SampleStore, rtol: float, threads: int | None) -> None:
+        self._count, d = store.count, store.d
+        columns = aligned_zeros((d + 1, math.ceil(self._count / 8) * 8))
+        points = columns[:d, : self._count]
+        points[:] = store.points(np.s_[:]).T
+        columns[d, : self._count] = np.arange(self._count)
+        self._center, self._spread, ranges = np.array(
+            [(x.mean(), x.std(), np.ptp(x)) for x in points]
+        ).T
+        # An error in the weights moves the mean by up to that share of the samples' range.
+        # A spread is at least 1/√2N of its range, even where it underflows.
+        ratio = np.min(self._spread[ranges > 0] / ranges[ranges > 0], initial=1)
+        self._tolerance = math.log2(rtol) + math.log2(max(ratio, (2 * self._count) ** -0.5))
+        self._skeleton = split(columns, self._count, threads)
+        self._points, self._positions = columns[:d], columns[d, : self._count]
 
     def average(
         self, weights: Weights, queries: Exponents, ess: bool, threads: int | None
     ) -> Averages:
         """Average the samples. The ESS takes a second walk, with every weight squared."""
         order = self._visiting_order(queries.anchor)
-        sums = self._walk(self._weighed(weights, 1, threads), queries, order, threads)
+        sums = self._walk(self.weighed(weights, 1, threads), queries, order, threads)
         total, scale = sums[:, TOTAL], sums[:, SCALE]
         mean = sums[:, : queries.anchor.shape[1]] / total[:, None]
         mean += queries.anchor
         effective = np.ones(len(sums))
         if ess:
             doubled = Exponents(queries.anchor, 2 * queries.slope, 2 * queries.curvature)
-            squares = self._walk(self._weighed(weights, 2, threads), doubled, order, threads)
+            squares = self._walk(self.weighed(weights, 2, threads), doubled, order, threads)
             log_ess = np.log2(total * total / squares[:, TOTAL]) + (2 * scale - squares[:, SCALE])
             effective = np.exp2(np.clip(log_ess, 0, math.log2(self._count)))
-        return Averages(scale * LN_2 + np.log(total), effective, mean)
+        log_total = scale * LN_2 + np.log(total)
+        return empty_averages(len(sums), 0)._replace(log_total=log_total, ess=effective, mean=mean)
 
-    def _weighed(self, weights: Weights, power: int, threads: int | None) -> Tree:
+    def weighed(self, weights: Weights, power: int, threads: int | None) -> Tree:
         """Give the tree with the weights raised to ``power``."""
 
         def make(logs: Array) -> Tree:
             if power > 1 and not logs.any():
-                return self._weighed(weights, 1, threads)
+                return self.weighed(weights, 1, threads)
             ordered = aligned_zeros(self._points.shape[1:])
             ordered[: self._count] = logs[self._positions.astype(np.intp)] * (power * LOG2_E)
             return weigh(self._skeleton, self._points, ordered, threads)
 
         return weights.derived((KDTree, power), make)
-
-    def _walk_ns(self) -> float:
-        return min(_WALK_NS[self.store.d], 200 + self._count)
 
     def _visiting_order(self, anchors: Array) -> Array:
         """Order queries along a Z-curve, so that each finds its neighbours' nodes in cache."""
@@ -125,5 +146,5 @@ class KDTree(Method):
             work = workspace(len(self._skeleton.levels), LEAF, packet)
             tree_sums(tree, queries, order, self._tolerance, work, sums, start, stop)
 
-        run(task, math.ceil(size / packet), packet * self._walk_ns(), threads)
+        run(task, math.ceil(size / packet), packet * _walk_ns(self._count, d), threads)
         return sums

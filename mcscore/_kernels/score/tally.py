@@ -1,0 +1,165 @@
+"""One query's running sums, in float64 and from differences.
+
+Samples come a tile at a time, one to a lane, or if they are wide a row at a time. The weighted
+values add up in ``out.mean[at]``, and the rest in a ``tally`` of four numbers.
+"""
+
+import math
+
+import numpy as np
+
+from ..._runtime.exp import LN_2, LOG2_E, exp2_above
+from ..._runtime.jit import step, view_step
+from ..._runtime.types import Array
+from ..._runtime.vector import LANES, fma, full, item, lane_max, lane_sum, load, maximum, store
+from .heap import clear_top, offer
+from .records import Averages, Exponents, Statistic
+
+# The largest log weight so far; then, relative to that, Σ r, Σ r² and Σ r·log r.
+PEAK, _TOTAL, _SQUARES, _LOGS, TALLY_WIDTH = range(5)
+
+
+@step
+def begin(tally: Array, out: Averages, at: int) -> None:
+    """Start from no samples."""
+    tally[PEAK], tally[_TOTAL], tally[_SQUARES], tally[_LOGS] = -np.inf, 0.0, 0.0, 0.0
+    for k in range(out.mean.shape[1]):
+        out.mean[at, k] = 0.0
+    clear_top(out, at)
+
+
+@step
+def finish(tally: Array, statistic: Statistic, query: int, out: Averages, at: int) -> None:
+    """Turn sums into averages. With no weight, the log total is −inf and the rest is finite."""
+    total, means = max(tally[_TOTAL], 1e-100), out.mean[at]
+    out.log_total[at] = tally[PEAK] * statistic.power + math.log(total)
+    out.ess[at] = total * total / max(tally[_SQUARES], 1e-200)
+    out.entropy[at] = math.log(total) - tally[_LOGS] / total
+    center, share = _center(statistic, query), 1 / total
+    if len(statistic.pairs):
+        for k in range(len(means)):
+            means[k] *= share
+    else:
+        for k in range(len(means)):
+            means[k] = center[k] + means[k] * share
+
+
+@step
+def excluded(statistic: Statistic, query: int) -> int:
+    """Give the position that a query leaves out, or −1."""
+    return item(statistic.exclude, query) if len(statistic.exclude) else -1
+
+
+@step
+def add_row(
+    tally: Array, statistic: Statistic, query: int, log: float, x: Array, means: Array
+) -> None:
+    """Add the values ``x`` with a log weight. Any pairs are of each value with itself."""
+    if not _counts(tally, statistic, log, means):
+        return
+    log, center = (log - tally[PEAK]) * statistic.power, _center(statistic, query)
+    weight = math.exp(log)
+    tally[_TOTAL] += weight
+    tally[_SQUARES] += weight * weight
+    tally[_LOGS] += weight * log
+    squared, whole = len(statistic.pairs) > 0, len(means) - len(means) % LANES
+    for k in range(0, whole, LANES):
+        gaps = load(x, k) - load(center, k)
+        store(means, k, fma(gaps * gaps if squared else gaps, weight, load(means, k)))
+    for k in range(whole, len(means)):
+        gap = item(x, k) - item(center, k)
+        means[k] += (gap * gap if squared else gap) * weight
+
+
+@step
+def tile_exponents(
+    values: Array, log_weights: Array, queries: Exponents, query: int, logs: Array
+) -> None:
+    """Fill ``logs`` with log w + ℓ(x) for a tile of ``values``, shape (k, tile)."""
+    bend, source = -0.5 * queries.curvature[query], log_weights
+    for k in range(queries.anchor.shape[1]):
+        anchor, slope = item(queries.anchor, (query, k)), item(queries.slope, (query, k))
+        for i in range(0, len(logs), LANES):
+            gap = load(values, (k, i)) - anchor
+            store(logs, i, fma(gap, fma(gap, bend, slope), load(source, i)))
+        source = logs
+
+
+@step
+def add_tile(
+    tally: Array,
+    statistic: Statistic,
+    query: int,
+    logs: Array,
+    values: Array,
+    positions: Array,
+    out: Averages,
+    at: int,
+) -> None:
+    """Add a tile with the log weights ``logs``, which turn into weights."""
+    left_out = excluded(statistic, query)
+    if left_out >= 0:
+        for i in range(len(logs)):
+            logs[i] = -np.inf if positions[i] == left_out else logs[i]
+    tops = full(logs, -np.inf)
+    for i in range(0, len(logs), LANES):
+        tops = maximum(load(logs, i), tops)
+    top, means = lane_max(tops), out.mean[at]
+    if out.top_logs.shape[1] and top >= out.top_logs[at, 0]:
+        for i in range(len(logs)):
+            offer(out.top_logs[at], out.top_rows[at], logs[i], positions[i])
+    if not _counts(tally, statistic, top, means):
+        return
+
+    peak, to_base_2, floor = tally[PEAK], LOG2_E * statistic.power, -statistic.cutoff
+    total = squares = surprise = full(logs, 0)
+    if statistic.entropy:
+        for i in range(0, len(logs), LANES):
+            log = maximum((load(logs, i) - peak) * to_base_2, floor)
+            surprise = fma(exp2_above(log, floor), log, surprise)
+        tally[_LOGS] += lane_sum(surprise) * LN_2
+    for i in range(0, len(logs), LANES):
+        weight = exp2_above((load(logs, i) - peak) * to_base_2, floor)
+        store(logs, i, weight)
+        total += weight
+        squares = fma(weight, weight, squares)
+    tally[_TOTAL] += lane_sum(total)
+    tally[_SQUARES] += lane_sum(squares)
+    _add_columns(values, _center(statistic, query), statistic.pairs, logs, means)
+
+
+@step
+def _add_columns(values: Array, center: Array, pairs: Array, weights: Array, means: Array) -> None:
+    for k in range(len(means)):
+        terms = full(weights, 0)
+        if len(pairs) == 0:
+            middle = item(center, k)
+            for i in range(0, len(weights), LANES):
+                terms = fma(load(values, (k, i)) - middle, load(weights, i), terms)
+        else:
+            a, b = item(pairs, (k, 0)), item(pairs, (k, 1))
+            center_a, center_b = item(center, a), item(center, b)
+            for i in range(0, len(weights), LANES):
+                weighted = (load(values, (a, i)) - center_a) * load(weights, i)
+                terms = fma(load(values, (b, i)) - center_b, weighted, terms)
+        means[k] += lane_sum(terms)
+
+
+@step
+def _counts(tally: Array, statistic: Statistic, log: float, means: Array) -> bool:
+    """Say whether a log weight is above the cutoff. If it is the largest, rescale the sums."""
+    rise = (log - tally[PEAK]) * statistic.power
+    if rise > 0:
+        decay = math.exp(-rise)
+        tally[_LOGS] = (tally[_LOGS] - min(rise, 1e3) * tally[_TOTAL]) * decay
+        tally[PEAK] = log
+        tally[_TOTAL] *= decay
+        tally[_SQUARES] *= decay * decay
+        for k in range(len(means)):
+            means[k] *= decay
+    return rise * LOG2_E > -statistic.cutoff
+
+
+@view_step
+def _center(statistic: Statistic, query: int) -> Array:
+    return statistic.centers[query if len(statistic.centers) > 1 else 0]

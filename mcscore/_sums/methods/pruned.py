@@ -1,0 +1,215 @@
+"""Sums over the samples that an index cannot rule out, and hands the rest to the dense kernel.
+
+Every choice here is made from the call's own inputs, so results do not depend on earlier calls.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from ..._kernels.score.bounds import TILE, Index, Probes
+from ..._kernels.score.planning import Shortlists, expand, rehearse, seed
+from ..._kernels.score.projection import SLAB_UNIT, find_features, project
+from ..._kernels.score.pruned import Search, pruned_sums, workspace
+from ..._kernels.score.records import Averages, Exponents
+from ..._kernels.score.scan import Columns
+from ..._kernels.score.tally import TALLY_WIDTH
+from ..._runtime.exp import LN_2
+from ..._runtime.threads import LONGEST_TASK_NS, run, usable_cores
+from ..._runtime.types import Array
+from ..averages import empty_averages, put
+from ..exponents import select, value_at
+from ..protocol import Request
+from ..store import SampleStore, Weights
+from .dense import Dense
+from .index import build_index, heights_for, room_to_project, slab_ends
+from .method import Method, Problem
+from .scan import by_column, by_tile, statistic_for, tolerable_cutoff
+
+# The likeliest groups, tiles and samples that are searched for a first best exponent.
+_SHORTLISTS = 6, 12, 4
+# The tiles that stand for all in estimating the cost, if that is a small share of them.
+_REHEARSED, _LEAST_STRIDE = 24, 16
+# Queries that share the index's tiles, and whose coordinates stay in the second cache.
+_GROUP = 64
+# Without the index: if over half of a few samples count for the sharpest queries, none can gain.
+_GLANCED, _SHARPEST = 32, 3
+# From these sizes, trying to prune and failing adds under a fifth to a dense sum.
+_FEWEST_SAMPLES, _LEAST_NS = 8_192, 6e6
+
+
+class Pruned(Method):
+    """Bounds on principal axes drop the samples that cannot count. It suits low noise."""
+
+    name = "pruned"
+
+    def __init__(self, store: SampleStore, problem: Problem) -> None:
+        super().__init__(store, problem)
+        self._dense, self._cutoff = Dense(store, problem), tolerable_cutoff(store, problem)
+
+    def prepare(self, weights: Weights, threads: int | None) -> None:
+        self._dense.prepare(weights, threads)
+
+    def query_ns(self, weights: Weights, queries: Exponents, threads: int | None) -> float:
+        dense_ns, size = self._dense.query_ns(weights, queries, threads), len(queries.curvature)
+        if not self._may_gain(weights, queries):
+            return dense_ns
+        some = select(queries, np.arange(0, size, math.ceil(size / 16)))
+        costs = self._plan(weights, some, Request(), threads)[1]
+        return float(np.minimum(costs + self._plan_ns(), dense_ns).mean())
+
+    def average(
+        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
+    ) -> Averages:
+        if not self._may_gain(weights, queries):
+            return self._dense.average(weights, queries, request, threads)
+        search, costs = self._plan(weights, queries, request, threads)
+        # The dense kernel takes the dearest queries, as many as makes the total least.
+        order = np.argsort(-costs, kind="stable")
+        saved = np.append(0, np.cumsum(costs[order]))
+        count = int((self._dense.call_ns(np.arange(len(saved))) - saved).argmin())
+        handed, kept = np.sort(order[:count]), np.sort(order[count:])
+        if not len(kept):
+            return self._dense.average(weights, queries, request, threads)
+        out = self._sum(weights, search, kept, float(costs[kept].mean()), threads)
+        if count:
+            some = select(queries, handed), request.select(handed)
+            put(out, handed, self._dense.average(weights, *some, threads))
+        return out
+
+    def _may_gain(self, weights: Weights, queries: Exponents) -> bool:
+        """Say whether a call is worth the index, without building it."""
+        some = np.s_[:: math.ceil(self.store.count / _GLANCED)]
+        points = self.store.point_layouts.once("glance", lambda: self.store.points(some))
+        for query in np.argsort(-queries.curvature, kind="stable")[:_SHARPEST]:
+            logs = weights.logs[some] + value_at(select(queries, query), points)
+            if 2 * np.count_nonzero(logs > logs.max() - self._cutoff * LN_2) <= len(logs) + 1:
+                return True
+        return False
+
+    def _index(self, threads: int | None) -> Index:
+        return self.store.point_layouts.once(Index, lambda: build_index(self.store, threads))
+
+    def _plan(
+        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
+    ) -> tuple[Search, Array]:
+        """Seed the queries, and estimate the nanoseconds that each will take."""
+        store, index, size = self.store, self._index(threads), len(queries.curvature)
+        heights = weights.derived(Index, partial(heights_for, index))
+        statistic, probes = (
+            statistic_for(store, request, self._cutoff),
+            _room_for_probes(index, size),
+        )
+        search = Search(
+            store.samples, weights.logs, index, heights, queries, probes, statistic, request.top
+        )
+        tiles = len(index.positions) // TILE
+        stride = min(max(tiles // _REHEARSED, _LEAST_STRIDE), tiles)
+        counts = np.zeros((size, 1 + len(index.axes.ends)))
+        group = self._group_size(size, self._plan_ns(), threads)
+
+        def task(start: int, stop: int) -> None:
+            work, lists = workspace(store.d, store.k, group), _shortlists(request.top)
+            for first in range(start * group, stop * group, group):
+                last = min(first + group, size)
+                _fill_probes(search, first, last)
+                seed(search, lists, work, first, last)
+                rehearse(search, work, stride, counts, first, last)
+
+        run(task, math.ceil(size / group), group * self._plan_ns(), threads)
+        shares = counts / len(range(stride // 2, tiles, stride))
+        return search, tiles * (
+            0.3 * index.features.shape[1] + (shares * self._stage_ns(index)).sum(axis=1)
+        )
+
+    def _plan_ns(self) -> float:
+        d, axes = self.store.d, slab_ends(self.store.count, self.store.d)[-1]
+        return 8_000 + d * (5 + 0.025 * axes)
+
+    def _stage_ns(self, index: Index) -> Array:
+        """Give the cost of a tile with any sample left, then of a sample left after each slab."""
+        d, k = self.store.d, self.store.k
+        if self._by_column():
+            return np.array([TILE * (1.0 + 0.11 * (d + k)), 0])
+        return np.array([0, *(3 + 0.045 * np.diff(index.axes.ends)), 15 + 0.15 * d])
+
+    def _by_column(self) -> bool:
+        """Say whether to add whole tiles, where the first slab is the whole sample."""
+        return self.store.d <= SLAB_UNIT and not self.store.wide
+
+    def _group_size(self, size: int, query_ns: float, threads: int | None) -> int:
+        """Choose a multiple of four that gives each thread work, in tasks that end soon."""
+        share = math.ceil(size / (threads or usable_cores()))
+        longest = int(min(_GROUP, max(LONGEST_TASK_NS / query_ns, 1)))
+        group = math.ceil(share / math.ceil(share / longest))
+        return group + -group % 4
+
+    def _sum(
+        self, weights: Weights, search: Search, kept: Array, query_ns: float, threads: int | None
+    ) -> Averages:
+        store, size, columns = self.store, len(search.queries.curvature), None
+        if self._by_column():
+            positions = search.layout.positions
+            values = store.layouts.once(Index, lambda: by_column(store, TILE, positions))
+            logs = weights.derived(
+                Columns, lambda logs: by_tile(logs[positions[: len(logs)]], TILE)
+            )
+            columns = Columns(values, logs, positions.reshape(-1, TILE))
+        out, tallies = empty_averages(size, store.k, search.top), np.empty((size, TALLY_WIDTH))
+        group = self._group_size(len(kept), query_ns, threads)
+
+        def task(start: int, stop: int) -> None:
+            work = workspace(store.d, store.k, group)
+            for first in range(start * group, stop * group, group):
+                pruned_sums(search, columns, kept[first : first + group], work, tallies, out)
+
+        run(task, math.ceil(len(kept) / group), group * query_ns, threads)
+        return out
+
+
+class DenseOrPruned(Pruned):
+    """What ``"auto"`` falls back on: the dense kernel, pruning the calls that are large enough."""
+
+    name = Dense.name
+
+    @staticmethod
+    def suits(problem: Problem) -> bool:
+        return True
+
+    def _may_gain(self, weights: Weights, queries: Exponents) -> bool:
+        large = self.store.count >= _FEWEST_SAMPLES
+        large = large and self._dense.call_ns(len(queries.curvature)) >= _LEAST_NS
+        return large and super()._may_gain(weights, queries)
+
+
+def _room_for_probes(index: Index, size: int) -> Probes:
+    count = index.features.shape[1]
+    return Probes(
+        *room_to_project(index.axes, size),
+        *(
+            np.empty(shape, np.float32)
+            for shape in [(size, count), (size, count - 1), size, size, size]
+        ),
+        *(np.empty(shape) for shape in [size, size, (size, 2)]),
+    )
+
+
+def _fill_probes(search: Search, first: int, last: int) -> None:
+    probes, axes, part = search.probes, search.layout.axes, slice(first, last)
+    expand(search.samples, search.queries, probes, first, last)
+    # Features are longer than their points, by the slack; a smaller λ makes up for that.
+    curvature = probes.features[part, -1] * np.float32(1 - 1.5 * axes.slack)
+    theta, coordinates = (array[first : last + -last % 4] for array in probes[:2])
+    project(axes, theta, coordinates)
+    find_features(axes, theta, coordinates, probes.features[part])
+    probes.norms[part] = np.sqrt(1e-34 - 2 * probes.features[part, -1])
+    probes.features[part, -1] = curvature
+    with np.errstate(all="ignore"):
+        probes.modes[part] = probes.features[part, :-1] / curvature[:, None]
+
+
+def _shortlists(top: int) -> Shortlists:
+    groups, tiles, slots = _SHORTLISTS
+    sizes = np.array([groups + top // 64, tiles + top // 4, slots + 2 * top, max(top, 1)])
+    return Shortlists(np.empty((4, sizes.max())), np.empty((4, sizes.max()), np.int64), sizes)
