@@ -73,8 +73,9 @@ def where_positive(builder: Any, test: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", test, test.type(None)), a, b)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    array_type, index_type = signature.args[:2]
+def address_of(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    """Emit the address of an element, given first its array and its index."""
+    array_type, index_type = kinds[:2]
     if isinstance(index_type, types.BaseTuple):
         pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True))
     else:
@@ -92,7 +93,9 @@ def _part_addresses(builder: Any, address: Any, vector: VectorType) -> list[Any]
 
 def _loader(vector: VectorType) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        addresses = _part_addresses(builder, _address(context, builder, signature, values), vector)
+        addresses = _part_addresses(
+            builder, address_of(context, builder, signature.args, values), vector
+        )
         return vector.join(builder, [builder.load(address, align=1) for address in addresses])
 
     return emit
@@ -123,7 +126,7 @@ def item(typing: Any, array: Any, index: Any) -> Any:
     """``item(array, index)``: one element, without the cost of wrapping negative indices."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values))
+        return builder.load(address_of(context, builder, signature.args, values))
 
     return array.dtype(array, index), emit
 
@@ -142,7 +145,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
         function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
-        address = builder.bitcast(_address(context, builder, signature, values), byte)
+        address = builder.bitcast(address_of(context, builder, signature.args, values), byte)
         builder.call(function, [address, word(0), word(3), word(1)])  # read, keep, data
 
     return types.void(array, index), emit
@@ -154,7 +157,9 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     assert array.dtype == vector.dtype
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        addresses = _part_addresses(builder, _address(context, builder, signature, values), vector)
+        addresses = _part_addresses(
+            builder, address_of(context, builder, signature.args, values), vector
+        )
         parts = vector.split(context, builder, values[2], vector)
         for part, address in zip(parts, addresses, strict=True):
             builder.store(part, address, align=1)
@@ -169,7 +174,9 @@ def add_to(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     wide = VectorType(types.float64, vector.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        addresses = _part_addresses(builder, _address(context, builder, signature, values), wide)
+        addresses = _part_addresses(
+            builder, address_of(context, builder, signature.args, values), wide
+        )
         parts = vector.split(context, builder, values[2], vector)
         if vector.dtype != wide.dtype:
             width = wide.part_lanes

@@ -7,6 +7,8 @@ later slab then trades the product of two lengths for that of the coordinates th
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._runtime.jit import step
 from ..._runtime.types import Array
 from ..._runtime.vector import (
@@ -24,14 +26,14 @@ from ..._runtime.vector import (
     unsigned,
 )
 from .products import four_dots
-from .projection import Axes, dot
+from .projection import Axes, cosine_margin, cosines
 
 # Samples in a tile: a multiple of every vector width, whose marks fit one integer.
 TILE = 48
 # Tiles in a group, and groups tested at once.
 WIDTH = lanes_for(4)
 # How far down a list of pairs to start fetching.
-_AHEAD = 6
+_AHEAD = 8
 
 
 class Index(NamedTuple):
@@ -40,8 +42,9 @@ class Index(NamedTuple):
     axes: Axes
     positions: Array  # (tiles × TILE,): each slot's sample
     features: Array  # (tiles × TILE / WIDTH, F + 1, WIDTH): the features, then −|f|²/2
-    lengths: Array  # (slabs, slots): the later slabs' lengths again, then −|f|²/2
-    slabs: Array  # the later slabs' coordinates: by slab, then slot, then axis
+    lengths: Array  # (slabs + 1, slots): the lengths and −|f|²/2 again
+    usual_lengths: Array  # (slabs,): the mean of each feature that is a length
+    slabs: Array  # directions in the later slabs: by slab, then slot, then axis
     tile_boxes: Array  # (groups, F, 2, WIDTH): each feature's least and greatest
     group_boxes: Array  # (groups / WIDTH, F, 2, WIDTH)
 
@@ -58,8 +61,8 @@ class Heights(NamedTuple):
 class Probes(NamedTuple):
     """Queries as the index sees them, each scaled to fit float32."""
 
-    theta: Array  # (M, d, padded)
-    coordinates: Array  # (M, axes, padded)
+    direction: Array  # (M, d, padded): that of θ
+    slabs: Array  # (M, axes, padded): its directions in the later slabs
     features: Array  # (M, F + 1): the features, then λ, a little too small
     modes: Array  # (M, F): the features over λ, where the bound peaks
     norms: Array  # (M,): |θ|
@@ -68,14 +71,16 @@ class Probes(NamedTuple):
     exact_scales: Array  # (M,), float64
     offsets: Array  # (M,), float64: before scaling, bounds exceed exponents by at least this
     bests: Array  # (M, 2), float64: lower bounds on the largest exponent, and the top-th largest
+    homes: Array  # (M,), integers: the slot of a sample near each
 
 
 class Pairs(NamedTuple):
-    """Samples that may count for a query."""
+    """Samples that may count for a query. There is room to read past the last."""
 
     slots: Array
     queries: Array
     uppers: Array
+    cosines: Array
 
 
 @step
@@ -151,19 +156,40 @@ def list_pairs(
 @step
 def tighten(index: Index, probes: Probes, slab: int, pairs: Pairs, count: int) -> int:
     """Bring a later slab into the pairs' bounds, and close up over those that it rules out."""
-    ends, lengths, kept = index.axes.ends, index.lengths[slab - 1], 0
+    ends, lengths = index.axes.ends, index.lengths[slab - 1]
     first, width, feature = ends[slab - 1], ends[slab] - ends[slab - 1], ends[0] + slab - 1
-    rows = index.slabs[len(lengths) * (first - ends[0]) :]
-    for i in range(count):
-        later = item(pairs.slots, min(i + _AHEAD, count - 1)) * width
-        prefetch(rows, later)
-        prefetch(rows, later + 16)
-        slot, query = item(pairs.slots, i), item(pairs.queries, i)
-        upper = item(pairs.uppers, i) - item(lengths, slot) * item(
-            probes.features, (query, feature)
+    rows, short_of_1 = (
+        index.slabs[len(lengths) * (first - ends[0]) :],
+        cosine_margin(width) - np.float32(1),
+    )
+    slots, queries, uppers, changes = pairs
+    for i in range(0, count, 4):
+        for later in range(i + _AHEAD, i + _AHEAD + 4):
+            prefetch(rows, item(slots, later) * width)
+        a, b, c, d = item(slots, i), item(slots, i + 1), item(slots, i + 2), item(slots, i + 3)
+        found = cosines(
+            rows,
+            (a * width, b * width, c * width, d * width),
+            probes.slabs,
+            four_rows(queries, i, count, first),
+            width,
         )
-        upper += dot(rows[unsigned(slot * width) :], probes.coordinates[query, first:], width)
-        at = unsigned(kept)
-        pairs.slots[at], pairs.queries[at], pairs.uppers[at] = slot, query, upper
+        store(changes, i, found + short_of_1)
+    for i in range(count):
+        product = item(lengths, item(slots, i)) * item(probes.features, (item(queries, i), feature))
+        uppers[unsigned(i)] += item(changes, i) * product
+    # In one loop with the products, each would wait for the place of the one before.
+    kept = 0
+    for i in range(count):
+        query, upper, at = item(queries, i), item(uppers, i), unsigned(kept)
+        slots[at], queries[at], uppers[at] = item(slots, i), query, upper
         kept += upper > item(probes.floors, query)
     return kept
+
+
+@step
+def four_rows(rows: Array, i: int, stop: int, column: int) -> tuple[tuple[int, int], ...]:
+    """Give the indices of a column in four rows from ``rows[i]`` on, repeating the last."""
+    a, b = item(rows, i), item(rows, min(i + 1, stop - 1))
+    c, d = item(rows, min(i + 2, stop - 1)), item(rows, min(i + 3, stop - 1))
+    return (a, column), (b, column), (c, column), (d, column)

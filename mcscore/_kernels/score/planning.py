@@ -49,8 +49,10 @@ _GROUPS, _TILES, _SLOTS, _EXACT = range(4)
 
 
 @kernel
-def expand(samples: Samples, queries: Exponents, probes: Probes, start: int, stop: int) -> None:
-    """Write θ, λ and the offset for each query's exponent θ·y − λ|y|²/2."""
+def expand(
+    samples: Samples, queries: Exponents, probes: Probes, thetas: Array, start: int, stop: int
+) -> None:
+    """Put each exponent as θ·y − λ|y|²/2, with the θ's in ``thetas`` from its first row on."""
     center, unit = samples.center, samples.unit[0]
     for query in range(start, stop):
         anchor, slope, curvature = (
@@ -60,7 +62,7 @@ def expand(samples: Samples, queries: Exponents, probes: Probes, start: int, sto
         )
         offset, size, steepest = _measure(anchor, slope, curvature, center)
         scale = 1 / max(steepest * unit, curvature * unit * unit, 1.0)
-        theta = probes.theta[query]
+        theta = thetas[query - start]
         for k in range(len(anchor)):
             theta[k] = (slope[k] + curvature * (anchor[k] - center[k])) * (unit * scale)
         probes.features[query, -1] = curvature * unit * unit * scale
@@ -88,8 +90,13 @@ def _measure(anchor: Array, slope: Array, curvature: float, center: Array) -> tu
 
 
 @kernel
-def seed(search: Search, lists: Shortlists, work: Work, start: int, stop: int) -> None:
-    """Set each query's floor from the exact exponents of a few likely samples."""
+def seed(
+    search: Search, guesses: Probes, lists: Shortlists, work: Work, start: int, stop: int
+) -> None:
+    """Set each query's floor from the exact exponents of a few likely samples.
+
+    ``guesses`` are the probes with features that give a likely exponent in place of a bound.
+    """
     index, heights, probes = search.layout, search.heights, search.probes
     groups, tiles, slots = _heap(lists, _GROUPS), _heap(lists, _TILES), _heap(lists, _SLOTS)
     exact = _heap(lists, _EXACT)
@@ -98,16 +105,16 @@ def seed(search: Search, lists: Shortlists, work: Work, start: int, stop: int) -
             for i in range(lists.sizes[level]):
                 lists.logs[level, i], lists.items[level, i] = -np.inf, -1
         for i in range(len(index.group_boxes)):
-            uppers = box_uppers(index.group_boxes[i], heights.groups[i], probes, query)
+            uppers = box_uppers(index.group_boxes[i], heights.groups[i], guesses, query)
             _offer_lanes(groups, uppers, i * WIDTH, work.uppers[0])
         for group in groups[1]:
             if group >= 0:
-                uppers = box_uppers(index.tile_boxes[group], heights.tiles[group], probes, query)
+                uppers = box_uppers(index.tile_boxes[group], heights.tiles[group], guesses, query)
                 _offer_lanes(tiles, uppers, group * WIDTH, work.uppers[0])
         for tile in tiles[1]:
             for slot in range(tile * TILE, (tile + 1) * TILE if tile >= 0 else -TILE, WIDTH):
                 _offer_lanes(
-                    slots, _likelihoods(index, heights, probes, slot, query), slot, work.uppers[0]
+                    slots, _likelihoods(index, heights, guesses, slot, query), slot, work.uppers[0]
                 )
         best = -np.inf
         for slot in slots[1]:
@@ -116,6 +123,7 @@ def seed(search: Search, lists: Shortlists, work: Work, start: int, stop: int) -
                 best = max(best, log)
                 offer(exact[0], exact[1], log, slot)
         probes.bests[query, 0], probes.bests[query, 1] = best, exact[0][0]
+        probes.homes[query] = slots[1][0]
         set_floor(search, query, best, exact[0][0])
 
 
@@ -148,7 +156,8 @@ def _likelihoods(index: Index, heights: Heights, probes: Probes, slot: int, quer
 def rehearse(search: Search, work: Work, stride: int, counts: Array, start: int, stop: int) -> None:
     """Screen every ``stride``-th tile, and count what is left for each query.
 
-    ``counts[query]`` gains the tiles with any sample left, then the samples left after each slab.
+    ``counts[query]`` gains the tiles with any sample left, the samples left after each slab, and
+    those that would be left if nothing lay past the last.
     """
     index, probes, queries, pairs = search.layout, search.probes, work.live[0], work.pairs
     slabs = len(index.axes.ends)
@@ -165,3 +174,7 @@ def rehearse(search: Search, work: Work, stride: int, counts: Array, start: int,
             found = tighten(index, probes, slab, pairs, found) if slab else found
             for i in range(found):
                 counts[item(pairs.queries, i), 1 + slab] += 1
+        for i in range(found):
+            query = pairs.queries[i]
+            unseen = index.lengths[slabs - 1, pairs.slots[i]] * probes.features[query, -2]
+            counts[query, -1] += pairs.uppers[i] - unseen > probes.floors[query]

@@ -6,17 +6,20 @@ the product of two points' features is at least that of the points themselves.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._runtime.integers import STRIDE, integer_dots
 from ..._runtime.jit import kernel, step
 from ..._runtime.types import Array
-from ..._runtime.vector import fma, full, item, lane_sum, load, load_lanes, store
+from ..._runtime.vector import Vector, fma, full, item, lane_sum, load, load_lanes, store
 from .products import four_dots
 
-# Every slab but the first is a whole number of these, which makes four registers.
-SLAB_UNIT = 32
+# Every slab but the first is a whole number of these.
+SLAB_UNIT = STRIDE
+# A direction is kept as 16-bit integers, with this length.
+_LENGTH = 32_000
 # Added to each squared length, for what underflows.
 _LEAST_SQUARE = 1e-34
 
@@ -56,8 +59,13 @@ def project(axes: Axes, points: Array, out: Array) -> None:
 
 
 @kernel
-def find_features(axes: Axes, points: Array, coordinates: Array, out: Array) -> None:
-    """Fill each row of ``out`` with a point's features, and last −|features|²/2."""
+def find_features(
+    axes: Axes, points: Array, coordinates: Array, out: Array, directions: Array
+) -> None:
+    """Fill each row of ``out`` with a point's features, and last −|features|²/2.
+
+    ``directions`` gets its direction in each later slab, in the columns of their axes.
+    """
     leading, slabs = axes.ends[0], len(axes.ends)
     for i in range(len(out)):
         seen = 0.0
@@ -65,28 +73,53 @@ def find_features(axes: Axes, points: Array, coordinates: Array, out: Array) -> 
             out[i, k] = coordinates[i, k]
             seen += np.float64(out[i, k]) ** 2
         for j in range(1, slabs):
-            part = coordinates[i, axes.ends[j - 1] :]
-            square = np.float64(dot(part, part, axes.ends[j] - axes.ends[j - 1]))
-            out[i, leading + j - 1] = math.sqrt(square + _LEAST_SQUARE)
+            first, last = axes.ends[j - 1], axes.ends[j]
+            square = squared_length(coordinates[i, first:last])
+            out[i, leading + j - 1] = length = math.sqrt(square + _LEAST_SQUARE)
+            write_direction(coordinates[i, first:last], length, directions[i, first:last])
             seen += square
-        whole = _square(points[i]) * (1 + axes.slack)
+        whole = squared_length(points[i]) * (1 + axes.slack)
         out[i, leading + slabs - 1] = math.sqrt(max(whole - seen, 0.0) + _LEAST_SQUARE)
         out[i, leading + slabs] = -0.5 * whole
 
 
-@step
-def dot(first: Array, second: Array, count: int) -> float:
-    """Multiply the first ``count`` numbers of two arrays, a multiple of `SLAB_UNIT`."""
-    terms = load_lanes(first, 0, SLAB_UNIT) * load_lanes(second, 0, SLAB_UNIT)
-    for k in range(SLAB_UNIT, count, SLAB_UNIT):
-        terms = fma(load_lanes(first, k, SLAB_UNIT), load_lanes(second, k, SLAB_UNIT), terms)
-    return lane_sum(terms)
+@kernel
+def find_directions(points: Array, lengths: Array, out: Array) -> None:
+    """Fill each row of ``out`` with the direction of a whole point."""
+    for i in range(len(out)):
+        write_direction(points[i], lengths[i], out[i, : points.shape[1]])
 
 
 @step
-def _square(point: Array) -> float:
-    whole = len(point) - len(point) % SLAB_UNIT
-    square = np.float64(dot(point, point, whole)) if whole else 0.0
+def write_direction(point: Array, length: float, out: Array) -> None:
+    """Write a point over ``length``, which is at least its own, as integers."""
+    factor = np.float32(_LENGTH / length)
+    for k in range(len(out)):
+        out[k] = np.int32(np.rint(item(point, k) * factor))
+
+
+@step
+def cosine_margin(count: int) -> Any:
+    """Give the most that rounding to integers takes from a cosine in ``count`` dimensions."""
+    return np.float32(1.1 * math.sqrt(count) / _LENGTH)
+
+
+@step
+def cosines(first: Array, at: Any, second: Array, other_at: Any, count: int) -> Vector:
+    """Give the cosines between four pairs of directions."""
+    return integer_dots(first, at, second, other_at, count) * np.float32(_LENGTH**-2.0)
+
+
+@step
+def squared_length(point: Array) -> float:
+    """Give |point|², in float64 from partial sums in the point's own type."""
+    whole, square = len(point) - len(point) % SLAB_UNIT, 0.0
+    if whole:
+        terms = full(load_lanes(point, 0, SLAB_UNIT), 0)
+        for k in range(0, whole, SLAB_UNIT):
+            part = load_lanes(point, k, SLAB_UNIT)
+            terms = fma(part, part, terms)
+        square += lane_sum(terms)
     for k in range(whole, len(point)):
         square += item(point, k) * item(point, k)
     return square

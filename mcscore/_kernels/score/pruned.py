@@ -13,7 +13,7 @@ from ..._runtime.exp import LN_2
 from ..._runtime.jit import kernel, step
 from ..._runtime.memory import aligned_zeros
 from ..._runtime.types import Array
-from ..._runtime.vector import item, lanes_above, lowest_bit, unsigned
+from ..._runtime.vector import item, lanes_above, lowest_bit, store, unsigned
 from .bounds import (
     TILE,
     WIDTH,
@@ -22,14 +22,15 @@ from .bounds import (
     Pairs,
     Probes,
     box_uppers,
+    four_rows,
     list_pairs,
     sample_uppers,
     tighten,
 )
 from .heap import offer
-from .projection import SLAB_UNIT, dot
+from .projection import SLAB_UNIT, cosine_margin, cosines, write_direction
 from .records import Averages, Exponents, Statistic
-from .samples import Samples, exponent_at, read_centered, values_at
+from .samples import Samples, exponent_at, prefetch_sample, read_centered, values_at
 from .scan import Columns
 from .tally import PEAK, add_row, add_tile, begin, excluded, finish, tile_exponents
 
@@ -61,7 +62,10 @@ class Work(NamedTuple):
     uppers: Array  # (group, TILE)
     marks: Array  # (group,)
     pairs: Pairs
+    by_slot: Array  # (2, pairs): the last pairs' slots and queries, sorted
+    starts: Array  # (WIDTH × TILE + 1,): for that sort
     centered: Array  # one sample's y
+    direction: Array  # and its direction
     spare: Array  # its values
     logs: Array  # (TILE,)
 
@@ -69,15 +73,18 @@ class Work(NamedTuple):
 def workspace(d: int, k: int, group: int) -> Work:
     """Make working memory for k values in d dimensions."""
     group += -group % 4
-    room = _WAITING + group * TILE
+    room = _WAITING + group * TILE + 16  # zeros, and later old pairs, are safe to read past the end
     return Work(
         np.empty(group, np.int64),
         np.empty((WIDTH, group), np.int64),
         np.empty(WIDTH, np.int64),
         aligned_zeros((group, TILE), np.float32),
         np.empty(group, np.int64),
-        Pairs(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.float32)),
-        aligned_zeros((d + -d % SLAB_UNIT,), np.float32),
+        Pairs(*(np.zeros(room, dtype) for dtype in (np.int64, np.int64, np.float32, np.float32))),
+        np.zeros((2, room), np.int64),
+        np.empty(WIDTH * TILE + 1, np.int64),
+        aligned_zeros((d,), np.float32),
+        aligned_zeros((d + -d % SLAB_UNIT,), np.int16),
         aligned_zeros((k,)),
         aligned_zeros((TILE,)),
     )
@@ -91,15 +98,18 @@ def pruned_sums(
     work: Work,
     tallies: Array,
     out: Averages,
+    start: int,
+    stop: int,
 ) -> None:
-    """Fill the rows ``members`` of ``out``, whose queries have been seeded.
+    """Take seeded queries through the groups of tiles from ``start`` to ``stop``.
 
-    With ``columns``, in the index's order, a tile is added whole if any of it may count.
+    After the last group, the rows ``members`` of ``out`` are filled. With ``columns``, in the
+    index's order, a tile is added whole if any of it may count.
     """
     index, heights, probes = search.layout, search.heights, search.probes
-    for query in members:
+    for query in members[: len(members) if start == 0 else 0]:
         begin(tallies[query], out, query)
-    for first in range(len(index.group_boxes)):
+    for first in range(start // WIDTH, (stop + WIDTH - 1) // WIDTH):
         waiting = 0
         for i in range(len(members)):
             uppers = box_uppers(index.group_boxes[first], heights.groups[first], probes, members[i])
@@ -109,6 +119,8 @@ def pruned_sums(
             lane = lowest_bit(waiting)
             waiting &= waiting - 1
             group, found = first * WIDTH + lane, 0
+            if not start <= group < stop:
+                continue
             _find_live(search, group, lane, members, work)
             for t in range(WIDTH):
                 tile, live, count = group * WIDTH + t, work.live[t], work.live_counts[t]
@@ -122,7 +134,7 @@ def pruned_sums(
                     if found >= _WAITING or t == WIDTH - 1:
                         _add_pairs(search, found, work, tallies, out)
                         found = 0
-    for query in members:
+    for query in members[: len(members) if stop == len(index.tile_boxes) else 0]:
         finish(tallies[query], search.statistic, query, out, query)
 
 
@@ -173,21 +185,60 @@ def _add_pairs(search: Search, count: int, work: Work, tallies: Array, out: Aver
     index, probes, pairs, y = search.layout, search.probes, work.pairs, work.centered
     for slab in range(1, len(index.axes.ends)):
         count = tighten(index, probes, slab, pairs, count)
-    for i in range(count):
-        slot, query = pairs.slots[i], pairs.queries[i]
+    _sort_by_slot(pairs, count, work.starts, work.by_slot)
+    slots, queries, direction = work.by_slot[0], work.by_slot[1], work.direction
+    margin, i = cosine_margin(len(y)) + index.axes.slack, 0
+    while i < count:
+        # The last bound has the whole product θ·y. A sample is read once for all its queries.
+        slot, first = slots[i], i
+        while i < count and slots[i] == slot:
+            i += 1
+        prefetch_sample(search.samples, index.positions[slots[min(i, count - 1)]])
         position, half_square = index.positions[slot], index.lengths[-1, slot]
-        # The last bound has the whole product θ·y, and room for its rounding.
-        read_centered(search.samples, position, 0, y[: len(search.samples.shifts)])
-        upper = dot(y, probes.theta[query], len(y)) + probes.features[query, -1] * half_square
-        upper += index.axes.slack * probes.norms[query] * math.sqrt(-2 * half_square)
-        if upper + search.heights.slots[slot] * probes.scales[query] > probes.floors[query]:
-            log, x = exact_log(search, position, query, work.spare)
-            if search.top:
-                offer(out.top_logs[query], out.top_rows[query], log, position)
-            # The bounds' floor lags by a varying amount, so it must not decide what is added.
-            if log >= probes.bests[query, 0] - search.statistic.cutoff * LN_2:
-                add_row(tallies[query], search.statistic, query, log, x, out.mean[query])
-            _raise_floor(search, query, tallies, out)
+        length = math.sqrt(1e-34 - 2 * half_square)
+        read_centered(search.samples, position, 0, y)
+        write_direction(y, length, direction[: len(y)])
+        for j in range(first, i, 4):
+            rows = four_rows(queries, j, i, 0)
+            store(
+                pairs.cosines,
+                j,
+                cosines(direction, (0, 0, 0, 0), probes.direction, rows, len(direction)),
+            )
+        for j in range(first, i):
+            query, upper = queries[j], pairs.cosines[j] + margin
+            upper = upper * length * probes.norms[query] + probes.features[query, -1] * half_square
+            if upper + search.heights.slots[slot] * probes.scales[query] > probes.floors[query]:
+                _add_sample(search, position, query, work.spare, tallies, out)
+
+
+@step
+def _sort_by_slot(pairs: Pairs, count: int, starts: Array, out: Array) -> None:
+    """Sort pairs that are all in one group of tiles, by counting."""
+    size = WIDTH * TILE
+    for key in range(size + 1 if count else 0):
+        starts[key] = 0
+    for i in range(count):
+        starts[pairs.slots[i] % size + 1] += 1
+    for key in range(size if count else 0):
+        starts[key + 1] += starts[key]
+    for i in range(count):
+        key = pairs.slots[i] % size
+        out[0, starts[key]], out[1, starts[key]] = pairs.slots[i], pairs.queries[i]
+        starts[key] += 1
+
+
+@step
+def _add_sample(
+    search: Search, position: int, query: int, spare: Array, tallies: Array, out: Averages
+) -> None:
+    log, x = exact_log(search, position, query, spare)
+    if search.top:
+        offer(out.top_logs[query], out.top_rows[query], log, position)
+    # The bounds' floor lags by a varying amount, so it must not decide what is added.
+    if log >= search.probes.bests[query, 0] - search.statistic.cutoff * LN_2:
+        add_row(tallies[query], search.statistic, query, log, x, out.mean[query])
+    _raise_floor(search, query, tallies, out)
 
 
 @step

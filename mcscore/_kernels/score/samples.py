@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..._runtime.convert import convert
 from ..._runtime.jit import kernel, step, view_step
 from ..._runtime.types import Array
-from ..._runtime.vector import LANES, fma, full, item, lane_sum, load
+from ..._runtime.vector import LANES, fma, full, item, lane_sum, load, prefetch
 from .records import Exponents
 
 
@@ -59,6 +59,14 @@ def read_centered(samples: Samples, position: int, first: int, out: Array) -> No
     """Fill ``out`` with a sample's y, from coordinate ``first`` on."""
     raw = samples.raw[row_of(samples, position)]
     convert(raw, samples.kind, first, samples.gain, samples.offsets, samples.single_offsets, out)
+
+
+@step
+def prefetch_sample(samples: Samples, position: int) -> None:
+    """Start to bring a sample in, or as much of it as the first cache has room for."""
+    row = row_of(samples, position)
+    for byte in range(0, min(samples.raw.shape[1], 4096), 64):
+        prefetch(samples.raw, (row, byte))
 
 
 @kernel

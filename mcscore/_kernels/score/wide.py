@@ -13,9 +13,10 @@ import numpy as np
 from ..._runtime.jit import kernel, step
 from ..._runtime.memory import aligned_zeros, odd_lines
 from ..._runtime.types import Array
-from ..._runtime.vector import Vector, fma, full, item, lane_sum, lanes_for, load, maximum, store
+from ..._runtime.vector import Vector, fma, full, item, lanes_for, load, maximum, store
 from .block import CURVATURE, NORM, SHIFT, SLOPES, Job, Work, begin_block, finish_block, weigh_tile
 from .products import VALUES, add_squares, add_totals, add_values, four_dots
+from .projection import squared_length
 from .samples import Samples, read_centered, row_of
 
 # A block's weights and a cache line of each row fit the first cache together.
@@ -84,7 +85,7 @@ def _pack(samples: Samples, position: int, count: int, panels: Panels) -> tuple[
         for column in range(0, d, columns):
             y = panels.values[column // columns, i, : min(columns, d - column)]
             read_centered(samples, position + i, column, y)
-            part = _square(y, panels.largest.shape[1])
+            part = squared_length(y)
             square += part
             part_radius = max(part_radius, part)
         panels.half_squares[i], radius = -0.5 * square, max(radius, square)
@@ -94,17 +95,6 @@ def _pack(samples: Samples, position: int, count: int, panels: Panels) -> tuple[
             panels.values[j // columns, i, j % columns] = value
     floor = np.finfo(panels.values.dtype).tiny ** 0.4  # for squares that underflow
     return math.sqrt(radius) + floor, math.sqrt(part_radius) + floor
-
-
-@step
-def _square(y: Array, lanes: int) -> float:
-    whole, terms = len(y) - len(y) % lanes, full(y, 0)
-    for k in range(0, whole, lanes):
-        terms = fma(load(y, k), load(y, k), terms)
-    square = np.float64(lane_sum(terms))
-    for k in range(whole, len(y)):
-        square += item(y, k) * item(y, k)
-    return square
 
 
 @step

@@ -14,8 +14,8 @@ from ..._runtime.types import Array
 from ..store import SampleStore
 
 # Slabs grow as fewer samples reach them. More axes would cost more to build than they save.
-_SLAB_ENDS = np.array([1, 2, 4, 6, 8, 12, 16, 24]) * SLAB_UNIT
-# The axes are at most this share of d, which keeps the index under 2.7 bytes a number; and this
+_SLAB_ENDS = np.array([1, 2, 4, 8, 12, 16, 22, 28]) * SLAB_UNIT
+# The axes are at most this share of d, past which the whole product is as quick; and this
 # share of the samples, so that projecting a query costs little beside a dense sum.
 _SHARE_OF_D, _SHARE_OF_COUNT = 0.66, 1 / 16
 # Samples that the axes are fitted to, for each axis.
@@ -38,30 +38,34 @@ def slab_ends(count: int, d: int) -> Array:
 def build_index(store: SampleStore, threads: int | None) -> Index:
     """Index a store's samples."""
     ends = slab_ends(store.count, store.d)
-    directions = _principal_axes(store, ends[-1])
-    order = _tree_order(_leading(store, directions[:, :_SPLIT_AXES], threads))
+    basis = _principal_axes(store, ends[-1])
+    order = _tree_order(_leading(store, basis[:, :_SPLIT_AXES], threads))
     positions = np.pad(order, (0, -len(order) % TILE), "edge")  # copies, which get no weight
-    axes, slots, leading = _pack_axes(directions, ends), len(positions), ends[0]
-    del directions, order
+    axes, slots, leading = _pack_axes(basis, ends), len(positions), ends[0]
+    del basis, order
     features = aligned_zeros((slots // WIDTH, leading + len(ends) + 1, WIDTH), np.float32)
-    lengths = np.empty((len(ends), slots), np.float32)
-    slabs = aligned_zeros((slots * (ends[-1] - leading),), np.float32)
+    lengths = np.empty((len(ends) + 1, slots), np.float32)
+    slabs = aligned_zeros((slots * (ends[-1] - leading),), np.int16)
 
     def fill(part: slice, points: Array, coordinates: Array) -> None:
         found = np.empty((len(points), features.shape[1]), np.float32)
-        find_features(axes, points, coordinates, found)
+        directions = np.empty((len(points), ends[-1]), np.int16)
+        find_features(axes, points, coordinates, found, directions)
         by_lane = found.reshape(-1, WIDTH, found.shape[1]).swapaxes(1, 2)
         features[part.start // WIDTH : part.stop // WIDTH] = by_lane
-        lengths[:-1, part], lengths[-1, part] = found[:, leading:-2].T, found[:, -1]
+        lengths[:, part] = found[:, leading:].T
         for first, last in zip(ends, ends[1:], strict=False):
             slab = slabs[slots * (first - leading) : slots * (last - leading)]
-            slab.reshape(slots, -1)[part] = coordinates[:, first:last]
+            slab.reshape(slots, -1)[part] = directions[:, first:last]
 
     _project_all(store, axes, positions, fill, threads)
     by_tile = features[:, :-1].reshape(slots // TILE, TILE // WIDTH, -1, WIDTH)
     tile_boxes = _in_lanes(np.stack([by_tile.min(axis=(1, 3)), by_tile.max(axis=(1, 3))], axis=-1))
     group_boxes = np.stack([tile_boxes[:, :, 0].min(axis=2), tile_boxes[:, :, 1].max(axis=2)], -1)
-    return Index(axes, positions, features, lengths, slabs, tile_boxes, _in_lanes(group_boxes))
+    usual = features[:, leading:-1].mean(axis=(0, 2))
+    return Index(
+        axes, positions, features, lengths, usual, slabs, tile_boxes, _in_lanes(group_boxes)
+    )
 
 
 def heights_for(index: Index, logs: Array) -> Heights:

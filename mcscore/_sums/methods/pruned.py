@@ -4,19 +4,21 @@ Every choice here is made from the call's own inputs, so results do not depend o
 """
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from ..._kernels.score.bounds import TILE, Index, Probes
 from ..._kernels.score.planning import Shortlists, expand, rehearse, seed
-from ..._kernels.score.projection import SLAB_UNIT, find_features, project
+from ..._kernels.score.projection import SLAB_UNIT, find_directions, find_features, project
 from ..._kernels.score.pruned import Search, pruned_sums, workspace
 from ..._kernels.score.records import Averages, Exponents
 from ..._kernels.score.scan import Columns
 from ..._kernels.score.tally import TALLY_WIDTH
 from ..._runtime.exp import LN_2
-from ..._runtime.threads import LONGEST_TASK_NS, run, usable_cores
+from ..._runtime.memory import aligned_zeros, odd_lines
+from ..._runtime.threads import LONGEST_TASK_NS, even_slices, run, usable_cores
 from ..._runtime.types import Array
 from ..averages import empty_averages, put
 from ..exponents import select, value_at
@@ -28,10 +30,12 @@ from .method import Method, Problem
 from .scan import by_column, by_tile, statistic_for, tolerable_cutoff
 
 # The likeliest groups, tiles and samples that are searched for a first best exponent.
-_SHORTLISTS = 6, 12, 4
+_SHORTLISTS = 8, 16, 6
+# A near sample's later lengths are about this share of the query's, or if less of the usual ones.
+_LIKELY_LENGTH = 0.7
 # The tiles that stand for all in estimating the cost, if that is a small share of them.
 _REHEARSED, _LEAST_STRIDE = 24, 16
-# Queries that share the index's tiles, and whose coordinates stay in the second cache.
+# Queries that share the index's tiles, and whose directions stay in the second cache.
 _GROUP = 64
 # Without the index: if over half of a few samples count for the sharpest queries, none can gain.
 _GLANCED, _SHARPEST = 32, 3
@@ -69,10 +73,10 @@ class Pruned(Method):
         order = np.argsort(-costs, kind="stable")
         saved = np.append(0, np.cumsum(costs[order]))
         count = int((self._dense.call_ns(np.arange(len(saved))) - saved).argmin())
-        handed, kept = np.sort(order[:count]), np.sort(order[count:])
+        handed, kept = np.sort(order[:count]), order[count:]
         if not len(kept):
             return self._dense.average(weights, queries, request, threads)
-        out = self._sum(weights, search, kept, float(costs[kept].mean()), threads)
+        out = self._sum(weights, search, kept, costs, threads)
         if count:
             some = select(queries, handed), request.select(handed)
             put(out, handed, self._dense.average(weights, *some, threads))
@@ -99,22 +103,25 @@ class Pruned(Method):
         heights = weights.derived(Index, partial(heights_for, index))
         statistic, probes = (
             statistic_for(store, request, self._cutoff),
-            _room_for_probes(index, size),
+            _room_for_probes(index, store.d, size),
         )
         search = Search(
             store.samples, weights.logs, index, heights, queries, probes, statistic, request.top
         )
         tiles = len(index.positions) // TILE
         stride = min(max(tiles // _REHEARSED, _LEAST_STRIDE), tiles)
-        counts = np.zeros((size, 1 + len(index.axes.ends)))
-        group = self._group_size(size, self._plan_ns(), threads)
+        counts = np.zeros((size, 2 + len(index.axes.ends)))
+        guesses = probes._replace(
+            features=np.empty_like(probes.features), modes=np.empty_like(probes.modes)
+        )
+        group = _group_size(size, threads)
 
         def task(start: int, stop: int) -> None:
             work, lists = workspace(store.d, store.k, group), _shortlists(request.top)
             for first in range(start * group, stop * group, group):
                 last = min(first + group, size)
-                _fill_probes(search, first, last)
-                seed(search, lists, work, first, last)
+                _fill_probes(search, guesses, first, last)
+                seed(search, guesses, lists, work, first, last)
                 rehearse(search, work, stride, counts, first, last)
 
         run(task, math.ceil(size / group), group * self._plan_ns(), threads)
@@ -125,28 +132,23 @@ class Pruned(Method):
 
     def _plan_ns(self) -> float:
         d, axes = self.store.d, slab_ends(self.store.count, self.store.d)[-1]
-        return 8_000 + d * (5 + 0.025 * axes)
+        return 15_000 + d * (10 + 0.03 * axes)
 
     def _stage_ns(self, index: Index) -> Array:
-        """Give the cost of a tile with any sample left, then of a sample left after each slab."""
+        """Give the cost of a tile with any sample left, then of a sample left at each stage."""
         d, k = self.store.d, self.store.k
         if self._by_column():
-            return np.array([TILE * (1.0 + 0.11 * (d + k)), 0])
-        return np.array([0, *(3 + 0.045 * np.diff(index.axes.ends)), 15 + 0.15 * d])
+            return np.array([TILE * (1.5 + 0.13 * (d + k)), 0, 0])
+        return np.array(
+            [25, *(3.5 + 0.02 * np.diff(index.axes.ends)), 15 + 0.05 * d, 30 + 0.35 * (d + k)]
+        )
 
     def _by_column(self) -> bool:
         """Say whether to add whole tiles, where the first slab is the whole sample."""
         return self.store.d <= SLAB_UNIT and not self.store.wide
 
-    def _group_size(self, size: int, query_ns: float, threads: int | None) -> int:
-        """Choose a multiple of four that gives each thread work, in tasks that end soon."""
-        share = math.ceil(size / (threads or usable_cores()))
-        longest = int(min(_GROUP, max(LONGEST_TASK_NS / query_ns, 1)))
-        group = math.ceil(share / math.ceil(share / longest))
-        return group + -group % 4
-
     def _sum(
-        self, weights: Weights, search: Search, kept: Array, query_ns: float, threads: int | None
+        self, weights: Weights, search: Search, kept: Array, costs: Array, threads: int | None
     ) -> Averages:
         store, size, columns = self.store, len(search.queries.curvature), None
         if self._by_column():
@@ -157,14 +159,22 @@ class Pruned(Method):
             )
             columns = Columns(values, logs, positions.reshape(-1, TILE))
         out, tallies = empty_averages(size, store.k, search.top), np.empty((size, TALLY_WIDTH))
-        group = self._group_size(len(kept), query_ns, threads)
+        groups = _groups(kept, search.probes.homes, costs, threads)
+        group, extent = max(map(len, groups)), len(search.layout.tile_boxes)
 
-        def task(start: int, stop: int) -> None:
+        def task(start: int, stop: int) -> Iterator[None]:
             work = workspace(store.d, store.k, group)
-            for first in range(start * group, stop * group, group):
-                pruned_sums(search, columns, kept[first : first + group], work, tallies, out)
+            if not stop:
+                pruned_sums(search, columns, kept[:0], work, tallies, out, 0, 0)
+            for members in groups[start:stop]:
+                for part in even_slices(
+                    extent, int(extent * LONGEST_TASK_NS / costs[members].sum())
+                ):
+                    yield pruned_sums(
+                        search, columns, members, work, tallies, out, part.start, part.stop
+                    )
 
-        run(task, math.ceil(len(kept) / group), group * query_ns, threads)
+        run(task, len(groups), float(costs[kept].sum()) / len(groups), threads)
         return out
 
 
@@ -183,30 +193,56 @@ class DenseOrPruned(Pruned):
         return large and super()._may_gain(weights, queries)
 
 
-def _room_for_probes(index: Index, size: int) -> Probes:
-    count = index.features.shape[1]
+def _group_size(size: int, threads: int | None) -> int:
+    """Choose how many queries go together, so that each thread has as many groups."""
+    share = math.ceil(size / (threads or usable_cores()))
+    return math.ceil(share / math.ceil(share / _GROUP))
+
+
+def _groups(kept: Array, homes: Array, costs: Array, threads: int | None) -> list[Array]:
+    """Group queries with their neighbours, which need the same tiles, at about equal costs."""
+    kept = kept[np.argsort(homes[kept], kind="stable")]
+    count = math.ceil(len(kept) / _group_size(len(kept), threads))
+    totals = np.cumsum(costs[kept] + 0.3 * costs[kept].mean())  # which also limits their sizes
+    cuts = np.searchsorted(totals, np.arange(1, count) * totals[-1] / count, "right")
+    return [members for members in np.split(kept, cuts) if len(members)]
+
+
+def _room_for_probes(index: Index, d: int, size: int) -> Probes:
+    count, single = index.features.shape[1], np.float32
     return Probes(
-        *room_to_project(index.axes, size),
-        *(
-            np.empty(shape, np.float32)
-            for shape in [(size, count), (size, count - 1), size, size, size]
-        ),
-        *(np.empty(shape) for shape in [size, size, (size, 2)]),
+        direction=aligned_zeros((size, odd_lines(d, np.int16)), np.int16),
+        slabs=aligned_zeros((size, odd_lines(index.axes.ends[-1], np.int16)), np.int16),
+        features=np.empty((size, count), single),
+        modes=np.empty((size, count - 1), single),
+        norms=np.empty(size, single),
+        scales=np.empty(size, single),
+        floors=np.empty(size, single),
+        exact_scales=np.empty(size),
+        offsets=np.empty(size),
+        bests=np.empty((size, 2)),
+        homes=np.empty(size, np.int64),
     )
 
 
-def _fill_probes(search: Search, first: int, last: int) -> None:
+def _fill_probes(search: Search, guesses: Probes, first: int, last: int) -> None:
     probes, axes, part = search.probes, search.layout.axes, slice(first, last)
-    expand(search.samples, search.queries, probes, first, last)
+    theta, coordinates = room_to_project(axes, last - first)
+    expand(search.samples, search.queries, probes, theta, first, last)
     # Features are longer than their points, by the slack; a smaller λ makes up for that.
     curvature = probes.features[part, -1] * np.float32(1 - 1.5 * axes.slack)
-    theta, coordinates = (array[first : last + -last % 4] for array in probes[:2])
     project(axes, theta, coordinates)
-    find_features(axes, theta, coordinates, probes.features[part])
+    find_features(axes, theta, coordinates, probes.features[part], probes.slabs[part])
     probes.norms[part] = np.sqrt(1e-34 - 2 * probes.features[part, -1])
+    find_directions(theta, probes.norms[part], probes.direction[part])
     probes.features[part, -1] = curvature
+    guesses.features[part] = probes.features[part]
+    lengths = guesses.features[part, axes.ends[0] : -1]
+    usual = curvature[:, None] * search.layout.usual_lengths
+    lengths[:] = _LIKELY_LENGTH * np.minimum(lengths, usual)
     with np.errstate(all="ignore"):
-        probes.modes[part] = probes.features[part, :-1] / curvature[:, None]
+        for each in (probes, guesses):
+            each.modes[part] = each.features[part, :-1] / curvature[:, None]
 
 
 def _shortlists(top: int) -> Shortlists:
