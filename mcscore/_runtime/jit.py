@@ -8,6 +8,8 @@ from typing import Any
 
 import numba
 
+from .linking import StepCompiler
+
 # No fastmath: it breaks tests for infinity and deletes the rounding step of `exp2_above`.
 # No runtime: compiled code allocates nothing, and its atomic reference counts are slow.
 _OPTIONS: dict[str, Any] = {
@@ -44,7 +46,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    options = {"no_cpython_wrapper": True, "forceinline": True, "pipeline_class": StepCompiler}
+    return numba.njit(**options, **_OPTIONS)(function)
 
 
 def view_step(function: Callable[..., Any]) -> Any:

@@ -162,7 +162,7 @@ def tighten(index: Index, probes: Probes, slab: int, pairs: Pairs, count: int) -
         index.slabs[len(lengths) * (first - ends[0]) :],
         cosine_margin(width) - np.float32(1),
     )
-    slots, queries, uppers, changes = pairs
+    slots, queries, uppers, changes = pairs.slots, pairs.queries, pairs.uppers, pairs.cosines
     for i in range(0, count, 4):
         for later in range(i + _AHEAD, i + _AHEAD + 4):
             prefetch(rows, item(slots, later) * width)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._runtime.jit import kernel, step
+from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..._runtime.vector import Vector, fma, full, item, load, maximum, store
 from .block import CURVATURE, NORM, SHIFT, SLOPES, Job, Work, begin_block, finish_block, weigh_tile
@@ -25,6 +26,7 @@ def dense_sums(job: Job, packed: Packed, work: Work, segments: int, start: int, 
 
     As many blocks as ``work`` has room for share a tile while it is in cache.
     """
+    job, packed, work = refer(job), refer(packed), refer(work)
     lanes, tiles, count = work.theta.shape[2], len(packed.rows), len(job.queries.curvature)
     blocks = (count + lanes - 1) // lanes
     while start < stop:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._runtime.jit import kernel, step
+from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..._runtime.vector import (
     LANES,
@@ -97,6 +98,7 @@ def seed(
 
     ``guesses`` are the probes with features that give a likely exponent in place of a bound.
     """
+    search, guesses = refer(search), refer(guesses)
     index, heights, probes = search.layout, search.heights, search.probes
     groups, tiles, slots = _heap(lists, _GROUPS), _heap(lists, _TILES), _heap(lists, _SLOTS)
     exact = _heap(lists, _EXACT)
@@ -159,6 +161,7 @@ def rehearse(search: Search, work: Work, stride: int, counts: Array, start: int,
     ``counts[query]`` gains the tiles with any sample left, the samples left after each slab, and
     those that would be left if nothing lay past the last.
     """
+    search, work = refer(search), refer(work)
     index, probes, queries, pairs = search.layout, search.probes, work.live[0], work.pairs
     slabs = len(index.axes.ends)
     for i in range(stop - start):

@@ -12,6 +12,7 @@ import numpy as np
 from ..._runtime.exp import LN_2
 from ..._runtime.jit import kernel, step
 from ..._runtime.memory import aligned_zeros
+from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..._runtime.vector import item, lanes_above, lowest_bit, store, unsigned
 from .bounds import (
@@ -106,6 +107,7 @@ def pruned_sums(
     After the last group, the rows ``members`` of ``out`` are filled. With ``columns``, in the
     index's order, a tile is added whole if any of it may count.
     """
+    search, work, out = refer(search), refer(work), refer(out)
     index, heights, probes = search.layout, search.heights, search.probes
     for query in members[: len(members) if start == 0 else 0]:
         begin(tallies[query], out, query)

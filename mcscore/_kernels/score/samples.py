@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..._runtime.convert import convert
 from ..._runtime.jit import kernel, step, view_step
+from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES, fma, full, item, lane_sum, load, prefetch
 from .records import Exponents
@@ -72,6 +73,7 @@ def prefetch_sample(samples: Samples, position: int) -> None:
 @kernel
 def centered_rows(samples: Samples, positions: Array, out: Array) -> None:
     """Fill the first d columns of ``out`` with the samples' y."""
+    samples = refer(samples)
     for i in range(len(positions)):
         read_centered(samples, positions[i], 0, out[i, : len(samples.shifts)])
 

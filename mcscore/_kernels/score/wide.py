@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._runtime.jit import kernel, step
 from ..._runtime.memory import aligned_zeros, odd_lines
+from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..._runtime.vector import Vector, fma, full, item, lanes_for, load, maximum, store
 from .block import CURVATURE, NORM, SHIFT, SLOPES, Job, Work, begin_block, finish_block, weigh_tile
@@ -52,6 +53,7 @@ def wide_sums(
 
     ``base`` is the segment's first row in ``out``.
     """
+    job, panels, work = refer(job), refer(panels), refer(work)
     lanes, columns, d = work.theta.shape[2], panels.columns, len(job.samples.shifts)
     blocks = min(len(work.theta), (len(job.queries.curvature) - first + lanes - 1) // lanes)
     for b in range(blocks if tiles[0] == span[0] else 0):

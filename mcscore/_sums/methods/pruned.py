@@ -30,17 +30,18 @@ from .method import Method, Problem
 from .scan import by_column, by_tile, statistic_for, tolerable_cutoff
 
 # The likeliest groups, tiles and samples that are searched for a first best exponent.
-_SHORTLISTS = 8, 16, 6
+_SHORTLISTS, _NARROW_SHORTLISTS = (8, 16, 6), (4, 6, 2)
 # A near sample's later lengths are about this share of the query's, or if less of the usual ones.
 _LIKELY_LENGTH = 0.7
 # The tiles that stand for all in estimating the cost, if that is a small share of them.
-_REHEARSED, _LEAST_STRIDE = 24, 16
+_REHEARSED, _LEAST_STRIDE = 24, 32
 # Queries that share the index's tiles, and whose directions stay in the second cache.
 _GROUP = 64
 # Without the index: if over half of a few samples count for the sharpest queries, none can gain.
 _GLANCED, _SHARPEST = 32, 3
-# From these sizes, trying to prune and failing adds under a fifth to a dense sum.
-_FEWEST_SAMPLES, _LEAST_NS = 8_192, 6e6
+# Trying to prune and failing should add under a fifth to a dense sum. So that must cost this
+# many times a query's plan, and this much in all.
+_LEAST_PLANS, _LEAST_NS = 9, 6e6
 
 
 class Pruned(Method):
@@ -117,7 +118,10 @@ class Pruned(Method):
         group = _group_size(size, threads)
 
         def task(start: int, stop: int) -> None:
-            work, lists = workspace(store.d, store.k, group), _shortlists(request.top)
+            work, lists = (
+                workspace(store.d, store.k, group),
+                _shortlists(self._by_column(), request.top),
+            )
             for first in range(start * group, stop * group, group):
                 last = min(first + group, size)
                 _fill_probes(search, guesses, first, last)
@@ -132,7 +136,7 @@ class Pruned(Method):
 
     def _plan_ns(self) -> float:
         d, axes = self.store.d, slab_ends(self.store.count, self.store.d)[-1]
-        return 15_000 + d * (10 + 0.03 * axes)
+        return (6_000 if self._by_column() else 15_000) + d * (10 + 0.03 * axes)
 
     def _stage_ns(self, index: Index) -> Array:
         """Give the cost of a tile with any sample left, then of a sample left at each stage."""
@@ -140,7 +144,7 @@ class Pruned(Method):
         if self._by_column():
             return np.array([TILE * (1.5 + 0.13 * (d + k)), 0, 0])
         return np.array(
-            [25, *(3.5 + 0.02 * np.diff(index.axes.ends)), 15 + 0.05 * d, 30 + 0.35 * (d + k)]
+            [30, *(4.5 + 0.025 * np.diff(index.axes.ends)), 20 + 0.06 * d, 40 + 0.43 * (d + k)]
         )
 
     def _by_column(self) -> bool:
@@ -188,9 +192,9 @@ class DenseOrPruned(Pruned):
         return True
 
     def _may_gain(self, weights: Weights, queries: Exponents) -> bool:
-        large = self.store.count >= _FEWEST_SAMPLES
-        large = large and self._dense.call_ns(len(queries.curvature)) >= _LEAST_NS
-        return large and super()._may_gain(weights, queries)
+        size = len(queries.curvature)
+        large = self._dense.call_ns(size) >= _LEAST_NS + _LEAST_PLANS * size * self._plan_ns()
+        return bool(large) and super()._may_gain(weights, queries)
 
 
 def _group_size(size: int, threads: int | None) -> int:
@@ -245,7 +249,7 @@ def _fill_probes(search: Search, guesses: Probes, first: int, last: int) -> None
             each.modes[part] = each.features[part, :-1] / curvature[:, None]
 
 
-def _shortlists(top: int) -> Shortlists:
-    groups, tiles, slots = _SHORTLISTS
+def _shortlists(narrow: bool, top: int) -> Shortlists:
+    groups, tiles, slots = _NARROW_SHORTLISTS if narrow else _SHORTLISTS
     sizes = np.array([groups + top // 64, tiles + top // 4, slots + 2 * top, max(top, 1)])
     return Shortlists(np.empty((4, sizes.max())), np.empty((4, sizes.max()), np.int64), sizes)
