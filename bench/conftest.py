@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
 from mcscore._cli.comparison import PAUSE_SECONDS, timed
@@ -14,7 +15,8 @@ TABLES = defaultdict(list)
 def race(benchmark):
     """Time `ours` and each peer in alternate rounds, so that a slow spell hits them all.
 
-    Gives the best seconds and the last result of each, under "ours" and the peers' names.
+    Gives the seconds and the last result of each, under "ours" and the peers' names. Ours is the
+    median, and a peer's is that times the median of its ratio to ours in each round.
     """
 
     def run(ours, peers, rounds=7):
@@ -27,10 +29,11 @@ def race(benchmark):
             time.sleep(PAUSE_SECONDS)
 
         benchmark.pedantic(ours, setup=time_peers, rounds=rounds)
-        best = {name: min(times) for name, times in seconds.items()}
-        best["ours"] = benchmark.stats.stats.min
-        benchmark.extra_info.update(best)
-        return best, results
+        own = np.array(benchmark.stats.stats.data)
+        usual = {name: np.median(times / own) * np.median(own) for name, times in seconds.items()}
+        usual["ours"] = np.median(own)
+        benchmark.extra_info.update(usual)
+        return usual, results
 
     return run
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -25,7 +26,7 @@ def beside_the_data(tmp_path, monkeypatch):
 
 def run_script(path, *arguments):
     for package in ("torch", "sklearn"):
-        needed = re.search(rf"^(import|from) {package}", path.read_text("utf-8"), re.M)
+        needed = re.search(rf"^ *(import|from) {package}", path.read_text("utf-8"), re.M)
         if needed and not importlib.util.find_spec(package):
             pytest.skip(f"needs {package}")
     run = subprocess.run([sys.executable, path, *arguments], capture_output=True, text=True)
@@ -78,3 +79,13 @@ def test_posterior_example():
     rows = run_script(ROOT / "examples/tilt_posterior.py", "--samples", "3000").splitlines()[1:]
     means = [float(row.split()[1]) for row in rows]
     assert means == sorted(means) and means[3] == pytest.approx(4.4, abs=0.3)
+
+
+def test_memorisation_example():
+    *table, image, label = run_script(ROOT / "examples/memorisation.py").splitlines()[1:]
+    _, entropy, _, error, left_out = np.array([row.split() for row in table], float).T
+    assert entropy[0] == error[0] == 0 < left_out[0]
+    assert entropy[-1] == pytest.approx(np.log(1797), abs=0.01)
+    assert error[-1] == pytest.approx(left_out[-1], abs=0.001)
+    assert float(image.split()[-1]) < float(label.split()[-1])
+    assert Path("memorisation.png").exists() and Path("nearest.png").exists()

@@ -40,6 +40,9 @@ LogWeights = Annotated[str | None, Option(metavar="COLUMN", help="A column of lo
 Standardize = Annotated[
     bool, Option("--standardize", help="Give each column mean 0 and spread 1 before tilting.")
 ]
+Images = Annotated[
+    bool, Option("--images", help="A .npy holds images, one for each index of its first axis.")
+]
 Report = Annotated[
     list[str] | None, Option(metavar="A,B", help="Other columns to describe under each tilt.")
 ]
@@ -116,6 +119,7 @@ def sweep(
     encoding: Encoding = "utf-8",
     skip: Skip = 0,
     header: Header = None,
+    images: Images = False,
 ) -> None:
     """Estimate the score at many points, for every tilt and noise level."""
     source = _source(locals())
@@ -190,6 +194,7 @@ def sample(
     encoding: Encoding = "utf-8",
     skip: Skip = 0,
     header: Header = None,
+    images: Images = False,
 ) -> None:
     """Make points from a tilted distribution, by reverse diffusion."""
     source = _source(locals())
@@ -260,6 +265,7 @@ def bench(
     encoding: Encoding = "utf-8",
     skip: Skip = 0,
     header: Header = None,
+    images: Images = False,
 ) -> None:
     """Time a sweep beside estimation tilt by tilt, on this machine."""
     source = _source(locals())
@@ -295,7 +301,8 @@ def _source(given: dict[str, Any]) -> "Source":
     selection = Selection(
         given["columns"] or [], *weights, given["standardize"], given.get("report") or []
     )
-    return Source(given["samples"] or [], _dialect(given), selection, given.get("scheduler"))
+    where = given.get("scheduler"), given.get("images", False)
+    return Source(given["samples"] or [], _dialect(given), selection, *where)
 
 
 def main() -> None:

@@ -22,7 +22,8 @@ def run_bench(source: Source, tilts: int, points: int, sigma: float) -> None:
     if source.paths:
         with source.open() as samples:
             tell_notes(samples.table.notes)
-            x = samples.x
+            units = samples.pixel_units()
+            x = samples.x * np.float64(units["scale"]) + units["shift"]  # the peers need floats
             if samples.log_weights is not None:
                 tell("note", "the weights do not change the work, and are left out")
     else:

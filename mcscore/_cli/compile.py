@@ -21,12 +21,15 @@ def run_compile() -> None:
 def _run_kernels() -> str | None:
     """Run every kernel once, so that each is cached. Give the folder, or None if there is none."""
     x = np.random.default_rng(0).standard_normal((70_000, 2))
-    few, u = x[:1000], x[:50]
-    ScoreEstimator(few, method="tree").evaluate(u, 0.5)
-    ScoreEstimator(few, method="dense", dtype="float32").denoise(u, 0.5)
-    model = ScoreEstimator(few, method="dense")
-    model.denoise(u, np.linspace(0, 1, len(u)))
-    model.sweep(u, 0.5, s=np.linspace(0, 1, 20))
-    model.summary()
+    ScoreEstimator(x[:1000], method="tree").evaluate(x[:50], 0.5)
+    # Narrow and wide samples have kernels of their own.
+    for few in (x[:4500].reshape(-1, 9), x[:50_000].reshape(-1, 100)):
+        u = few[:50]
+        ScoreEstimator(few, method="dense", dtype="float32").denoise(u, 0.5)
+        ScoreEstimator(few, method="pruned").denoise(u, 0.01)
+        model = ScoreEstimator(few, method="dense")
+        model.denoise(u, 0.5, exclude=0)
+        model.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
+        model.summary()
     roll.loss(x[:, 0], x[:, 1] > 1)
     return dense_sums.stats.cache_path

@@ -16,10 +16,12 @@ from .._models.results import TiltSummary
 from .._runtime.types import Array
 from .._validation.reliability import ReliabilityWarning
 from .output import printable, whole_file
+from .selection import Samples
 from .specs import noised_limits
 
 _MOST_TILTS, _MOST_SIGMAS, _MOST_MEANS = 5, 3, 12
 _DRAWS = 1_000  # of each tilt, to choose the axis limits
+_MOST_IMAGES, _NEAREST = 10, 3
 
 
 @contextmanager
@@ -102,6 +104,48 @@ def save_means(
             ax.remove()
         caption = "Band: two standard errors.  Hollow, or on grey: unreliable."
         axes[0, 0].figure.supxlabel(caption, fontsize="small", color="0.35")
+
+
+def save_denoised(
+    path: Path, samples: Samples, points: Array, sigmas: Array, denoised: Array
+) -> None:
+    """Draw a few noisy images, and under them their denoised ones for a few tilts and σ's."""
+    rows = {"noisy": points}
+    for t in _spaced(len(denoised), _MOST_TILTS):
+        for level in _spaced(len(sigmas), _MOST_SIGMAS):
+            rows[f"tilt {t}\nσ = {sigmas[level]:.3g}"] = denoised[t, level]
+    shown = {
+        name: samples.center + samples.scale * row[:_MOST_IMAGES] for name, row in rows.items()
+    }
+    _save_images(path, samples, shown)
+
+
+def save_nearest(path: Path, model: ScoreModel, samples: Samples, points: Array) -> None:
+    """Draw a few new images, and under them the nearest of the file's."""
+    points = points[:_MOST_IMAGES]
+    nearest = model.evaluate(points, 1e-3, alpha=1, top=min(_NEAREST, len(samples.x))).top_rows
+    rows = {f"nearest {rank + 1}": samples.x[row] for rank, row in enumerate(np.asarray(nearest).T)}
+    _save_images(path, samples, {"sample": samples.center + samples.scale * points} | rows)
+
+
+def _save_images(path: Path, samples: Samples, rows: dict[str, Array]) -> None:
+    low, high = float(samples.x.min()), float(samples.x.max())
+    count = len(next(iter(rows.values())))
+    with figure(path, len(rows), count, (1.0, 1.0)) as axes:
+        for panels, (name, row) in zip(axes, rows.items(), strict=True):
+            panels[0].set_ylabel(name, fontsize="small")
+            for ax, image in zip(panels, samples.shaped(row), strict=True):
+                pixels = np.clip((_drawable(image) - low) / (high - low or 1), 0, 1)
+                ax.imshow(pixels, cmap="gray", vmin=0, vmax=1)
+                ax.set(xticks=[], yticks=[])
+
+
+def _drawable(image: Array) -> Array:
+    """Put three colours last, or lay any other axes one above another."""
+    if image.ndim == 3 and 3 in (image.shape[0], image.shape[2]):
+        return image if image.shape[2] == 3 else np.moveaxis(image, 0, 2)
+    image = np.atleast_1d(image.squeeze())
+    return image.reshape(-1, image.shape[-1])
 
 
 def _spaced(count: int, most: int) -> Array:

@@ -30,13 +30,22 @@ def run_sample(
     if len(s) > 1:
         raise ValueError(f"sample takes one value for each --v and for --s; found {len(s)} tilts")
     check_result_size((n,), len(samples.names))
-    points = source.estimator(samples).tilt(v[0], s[0]).sample(n, progress=True, **options)
-    points = samples.center + samples.scale * points
+    model = source.estimator(samples)
+    made = model.tilt(v[0], s[0]).sample(n, progress=True, **options)
+    points = samples.center + samples.scale * made
     frame = pd.DataFrame(points, columns=samples.names)
     if out:
-        save(out, {"samples": points, "columns": np.array(samples.names)}, lambda: iter([frame]))
+        save(
+            out,
+            {"samples": samples.shaped(points), "columns": np.array(samples.names)},
+            lambda: iter([frame]),
+        )
     names = list(map(printable, samples.names))
-    if picture:
+    if picture and samples.image_shape:
+        from .figures import save_nearest
+
+        save_nearest(picture, model, samples, made)
+    elif picture:
         from .. import plot
         from .figures import figure, shown_columns
 
@@ -44,7 +53,9 @@ def run_sample(
         columns = shown_columns(tilted, len(names))
         with figure(picture) as axes:
             plot.samples(points, data, ax=axes[0, 0], columns=columns, names=names)
-    if out:
+    if out and samples.image_shape:
+        print_table(pd.DataFrame({"images": [n], "mean": points.mean(), "std": points.std()}))
+    elif out:
         moments = {"mean": points.mean(axis=0), "std": points.std(axis=0)}
         print_table(pd.DataFrame({"column": names, **moments}))
     else:

@@ -12,6 +12,8 @@ from ..io._table import Table, listing
 
 # Columns whose spreads differ by this much cannot share one noise level.
 _UNEQUAL_SCALES = 100
+# The name that tilts every pixel of an image alike.
+EVERY_PIXEL = "all"
 
 
 class Selection(NamedTuple):
@@ -42,21 +44,33 @@ class Samples:
 
     table: Table
     names: list[str]
-    x: Any  # (N, d), standardised if that was asked for
+    x: Any  # (N, d), standardised if that was asked for, unless they are images
     log_weights: Any  # (N,), or None
     center: Array
     scale: Array
     report_names: list[str]
     report: Any  # (N, k)
+    image_shape: tuple[int, ...] | None = None
 
     def position(self, name: str) -> int:
-        """Find a coordinate by the name of its column."""
+        """Find a coordinate by the name of its column. For every pixel of an image, give d."""
         own = self.table.names[self.table.find(name)]
+        if self.image_shape and own == EVERY_PIXEL:
+            return len(self.names)
         if own not in self.names:
             raise ValueError(
                 f"column {own!r} is not among the samples' columns: {listing(self.names)}"
             )
         return self.names.index(own)
+
+    def shaped(self, points: Array) -> Array:
+        """Give points, on the last axis, the shape that the file has them in."""
+        return points.reshape(points.shape[:-1] + (self.image_shape or points.shape[-1:]))
+
+    def pixel_units(self) -> dict[str, Any]:
+        """Give the ``scale`` and ``shift`` that an estimator has yet to apply to ``x``."""
+        center, scale = (self.center[0], self.scale[0]) if self.image_shape else (0, 1)
+        return {"scale": 1 / scale, "shift": -center / scale}
 
     def units(self) -> dict[str, Array]:
         """Give the arrays that relate saved results to the file's columns."""

@@ -9,6 +9,7 @@ from .._models.estimator import ScoreEstimator
 from .._models.model import ScoreModel
 from ..io._files import read_tables
 from ..io._table import Dialect, counted, listing
+from .images import image_samples
 from .output import tell_notes
 from .selection import Samples, Selection, local_samples
 
@@ -20,10 +21,16 @@ class Source(NamedTuple):
     dialect: Dialect
     selection: Selection
     scheduler: str | None = None
+    images: bool = False
 
     @contextmanager
     def open(self) -> Iterator[Samples]:
         """Give the samples, in memory or on the cluster."""
+        if self.images:
+            if self.scheduler is not None:
+                raise ValueError("give --images or --scheduler, not both")
+            yield image_samples(self.paths, self.selection)
+            return
         if self.scheduler is None:
             yield local_samples(read_tables(self.paths, self.dialect), self.selection)
             return
@@ -34,14 +41,13 @@ class Source(NamedTuple):
 
     def estimator(self, samples: Samples) -> ScoreModel:
         """Say what was read, and build the model."""
-        tell_notes(
-            [
-                *samples.table.notes,
-                f"using {counted(len(samples.names), 'column')}: {listing(samples.names)}",
-            ]
-        )
+        used = f"{counted(len(samples.names), 'column')}: {listing(samples.names)}"
+        if samples.image_shape:
+            used = f"{counted(len(samples.x), 'image')} of shape {samples.image_shape}"
+        tell_notes([*samples.table.notes, f"using {used}"])
         if self.scheduler is None:
-            return ScoreEstimator(samples.x, log_weights=samples.log_weights)
+            units = samples.pixel_units()
+            return ScoreEstimator(samples.x, log_weights=samples.log_weights, copy=False, **units)
         from ..distributed import ShardedEstimator
 
         return ShardedEstimator(samples.x, log_weights=samples.log_weights)

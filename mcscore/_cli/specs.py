@@ -42,7 +42,7 @@ def parse_tilts(
                 f"--v takes NAME=SPEC, such as {samples.names[0]}=-1:1:5; found {text!r}"
             )
         if (k := samples.position(name)) in ranges:
-            raise ValueError(f"--v names {samples.names[k]!r} twice; give it one list of values")
+            raise ValueError(f"--v names {name.strip()!r} twice; give it one list of values")
         ranges[k] = parse_spec("--v", spec)
     s = parse_spec("--s", s_spec)
     if s.min() < 0:
@@ -53,11 +53,14 @@ def parse_tilts(
     if count > MOST_TILTS:
         raise ValueError(f"--v and --s combine to {count:,} tilts, and the limit is {MOST_TILTS:,}")
     check_result_size((count,), 4 * len(samples.names))
-    v, repeats = np.zeros((count, len(samples.names))), count
+    d = len(samples.names)
+    v, repeats = np.zeros((count, d)), count
     for k, values in ranges.items():
         repeats //= len(values)
-        v[:, k] = np.resize(values.repeat(repeats), count)
-    return v, np.resize(s, count), list(ranges)
+        v[:, [k] if k < d else np.s_[:]] += np.resize(values.repeat(repeats), count)[:, None]
+    # Any pixel that has no tilt of its own shows the one that they all have.
+    other = next((k for k in range(d) if k not in ranges), 0)
+    return v, np.resize(s, count), list(dict.fromkeys(k if k < d else other for k in ranges))
 
 
 def count_points(d: int, grid: int | None) -> int:

@@ -71,4 +71,6 @@ def print_summary(
         "kl",
         "log_normalizer",
     ]
+    if samples.image_shape:  # a column for each pixel could not be read
+        frame = frame[front].assign(mean=result.mean.mean(axis=1))
     print_table(frame[front + [name for name in frame.columns if name not in front]])

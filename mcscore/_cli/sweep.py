@@ -14,6 +14,7 @@ from .._validation.reliability import ReliabilityWarning
 from ..io._columns import checked_numbers, complete_rows, numeric_columns
 from ..io._files import read_table
 from ..io._table import Dialect, counted, name_key
+from .images import read_images
 from .output import PICTURE_SUFFIXES, check_destination, save
 from .selection import Samples
 from .source import Source
@@ -24,6 +25,7 @@ from .summary import print_summary, summarize
 _DRAWS = 4_000
 MOST_CSV_NUMBERS = 200_000_000
 _SAVED_FIELDS = ("denoised", "score", "log_density", "ess")
+_POINT_FIELDS = ("v", "points", "denoised", "score")
 
 
 def run_sweep(
@@ -61,8 +63,13 @@ def run_sweep(
         if out:
             arrays = samples.units() | {"v": v, "s": s, "sigma": sigmas, "points": points}
             arrays |= {name: getattr(found, name) for name in _SAVED_FIELDS}
+            arrays |= {name: samples.shaped(arrays[name]) for name in _POINT_FIELDS}
             save(out, arrays, lambda: _sweep_rows(samples.names, v, s, sigmas, points, found))
-        if picture:
+        if picture and samples.image_shape:
+            from .figures import save_denoised
+
+            save_denoised(picture, samples, points, sigmas, found.denoised)
+        elif picture:
             from .figures import save_fields
 
             save_fields(
@@ -83,6 +90,8 @@ def _check_size(shape: tuple[int, int, int], d: int, out: Path | None) -> None:
 
 def _read_points(path: Path, dialect: Dialect, samples: Samples) -> Array:
     """Read points by the samples' column names, or in order if either file has no names."""
+    if samples.image_shape:
+        return read_images(path, samples.image_shape).reshape(-1, len(samples.names)).astype(float)
     table = read_table(path, dialect._replace(skip=0))
 
     def unnamed(names: list[str]) -> bool:

@@ -12,6 +12,7 @@ from .._kernels.score.records import Averages, Exponents
 from .._runtime.types import Array
 from .._sums.exponents import (
     add,
+    add_at,
     noise_exponents,
     select,
     slope_at,
@@ -72,24 +73,37 @@ class ImportanceBackend(Backend):
         return tilt, found.log_total
 
     def estimate(self, queries: Queries, fields: Wanted) -> Fields:
-        log_totals = self._log_totals(queries.exclude) if queries.exclude is not None else None
+        if queries.exclude is not None:
+            log_totals = self._log_totals(queries.exclude)  # which also checks that some are left
+        elif "log_density" in fields:
+            log_totals = self.own_total(exact=False)[1]
         if not queries.sigma.all():
             return {"denoised": self._denoise_noiseless(queries)}
-        both = self._noise(queries)
+        both = noise = self._noise(queries)
         if self.s or self.v.any():
-            both = add(both, self._own_tilt(), self.sums.box)
+            both = add(noise, self._own_tilt(), self.sums.box)
         (top,) = fields.get("top_rows", (0,))
         request = Request(
             "ess" in fields, "entropy" in fields, min(top, self.sums.count), queries.exclude
         )
-        found = self.sums.average(both, request)
-        out = self._denoised_and_score(queries, found, [both], "score" in fields)
+        found, out = self.sums.average(both, request), {}
         if "log_density" in fields:
-            tilt, log_total = self.own_total(exact=False)
-            level = _log_normal(queries, both.anchor) + value_at(tilt, both.anchor)
-            out["log_density"] = (
-                found.log_total - (log_total if log_totals is None else log_totals) + level
-            )
+            tilt = self.own_total(exact=queries.exclude is not None)[0]
+
+            def log_density() -> Array:
+                level = _log_normal(queries, both.anchor) + value_at(tilt, both.anchor)
+                return found.log_total - log_totals + level
+
+            out["log_density"] = log_density()
+            # As in `_weigh`, but here it is only cancelling that loses digits.
+            far = np.abs(found.log_total) > _FAR * np.maximum(np.abs(out["log_density"]), 1)
+            if far.any():
+                both = add_at(
+                    noise, tilt, np.where(far[:, None], found.mean[:, : self.d], both.anchor)
+                )
+                found = self.sums.average(both, request)
+                out["log_density"] = log_density()
+        out |= self._denoised_and_score(queries, found, [both], "score" in fields)
         if top:
             out["top_rows"], out["top_log_weights"] = _top_weights(found, top)
         if "entropy" in fields:

@@ -60,7 +60,13 @@ def add(first: Exponents, second: Exponents, box: Array) -> Exponents:
     """Give the sum, less its value at the new anchor. ``second`` may hold just one."""
     curvature = first.curvature + second.curvature
     anchor = _peak(first.slope + slope_at(second, first.anchor), curvature, box, first.anchor)
-    return Exponents(anchor, slope_at(first, anchor) + slope_at(second, anchor), curvature)
+    return add_at(first, second, anchor)
+
+
+def add_at(first: Exponents, second: Exponents, anchor: Array) -> Exponents:
+    """Give the same, measured from the given anchors."""
+    slope = slope_at(first, anchor) + slope_at(second, anchor)
+    return Exponents(anchor, slope, first.curvature + second.curvature)
 
 
 def select(exponents: Exponents, rows: Any) -> Exponents:

@@ -62,11 +62,13 @@ class SampleStore:
         self._rows, self._first_row, self.point_layouts = rows, first_row, Memo()
         (self.given_count, self.d), self.count = raw.shape, len(raw if rows is None else rows)
         bounds, middle, spread = self._survey(raw)
-        middle = middle.astype(np.float32).astype(float) if fits_float32(raw.dtype) else middle
-        exponent = int(np.frexp(np.abs(bounds - middle).max())[1])
-        self._gain = 2.0 ** -(
-            np.clip(exponent, -126, 126) if fits_float32(raw.dtype) else max(exponent, -1000)
-        )
+        with np.errstate(over="ignore"):
+            rounded = middle.astype(np.float32).astype(float)
+        # Short types are centred in float32. Where it is harmless, all types share that centre.
+        if fits_float32(raw.dtype) or np.abs(rounded - middle).max() <= spread / 100:
+            middle = rounded
+        limit = 126 if fits_float32(raw.dtype) else 1000
+        self._gain = 2.0 ** -np.clip(np.frexp(np.abs(bounds - middle).max())[1], -limit, limit)
         self._middle, self.box, self.spread = middle, bounds * scale + shift, spread * scale
         self._set_others(others)
 

@@ -13,16 +13,19 @@ from mcscore import ScoreEstimator, roll
 
 rng = np.random.default_rng(1)
 with install_recorder("numba:compile") as recorder:
-    for d, method in [(1, "tree"), (2, "tree"), (3, "dense"), (40, "dense")]:
+    for d, method in [(1, "tree"), (2, "tree"), (3, "dense"), (4, "pruned"), (70, "pruned")]:
         x = rng.standard_normal((2000, d))
         for dtype in ("float64", "float32"):
             model = ScoreEstimator(x, method=method, dtype=dtype)
             model.score(x[:100], 0.3)
+            model.evaluate(x[:100], 0.01, top=2, variance=True, of=x[:, 0], exclude=1)
             model.log_density(x[0], 0.3)
             model.evaluate(x[:10], 0.3, covariance=True, stderr=True)
             model.sweep(x[:100], [0.3, 0.6], s=np.linspace(0, 0.01, 30))
             model.summary(s=[0, 0.01])
             model.tilt(0.01).sample(5, steps=3, rng=0)
+    pixels = np.broadcast_to(rng.integers(256, size=(99, 99), dtype=np.uint8), (99, 99))
+    ScoreEstimator(pixels, scale=1 / 255, copy=False).score(pixels, 0.5)
     scores = rng.standard_normal(5000)
     roll.loss(scores, scores + rng.standard_normal(5000) > 1, [0.05, 0.1])
     roll.cdf(scores, roll.threshold(scores, 0.05, roll.bandwidth(scores)), 0.1)

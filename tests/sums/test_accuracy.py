@@ -55,15 +55,21 @@ def check(problem, rtol=1e-9, **settings):
 
 
 @settings(max_examples=150)
-@given(problems([1, 2, 3, 4, 7, 33], [1, 2, 65, 700]))
+@given(problems([1, 2, 3, 4, 7, 33, 70, 205], [1, 2, 65, 700]))
 def test_dense(problem):
     check(problem, method="dense")
 
 
 @settings(max_examples=100)
-@given(problems([1, 2, 3, 4, 7, 33], [1, 2, 65, 700]))
+@given(problems([1, 2, 3, 4, 7, 33, 70, 205], [1, 2, 65, 700]))
 def test_dense_float32(problem):
     check(problem, 1e-4, method="dense", dtype="float32")
+
+
+@settings(max_examples=150)
+@given(problems([1, 2, 4, 10, 33, 70, 205], [1, 2, 65, 1300]), st.sampled_from(["f8", "f4"]))
+def test_pruned(problem, dtype):
+    check(problem, 1e-9 if dtype == "f8" else 1e-4, method="pruned", dtype=dtype)
 
 
 @settings(max_examples=100)
@@ -91,7 +97,7 @@ def test_large_tree_agrees_with_the_dense_kernel(shape, d, rng):
 
 
 @settings(max_examples=80)
-@given(problems([1, 2, 4, 9], [1, 130, 900]))
+@given(problems([1, 2, 4, 9, 67], [1, 130, 900]))
 def test_factored_sweep(problem):
     x, u, sigmas, options = problem
     shares, sigma = np.linspace(-1, 1, 13), sigmas[0]
@@ -129,7 +135,7 @@ def test_float32_sums_do_not_drift(rng):
     assert_contract(found, x, u, 0.9, 1e-6)
 
 
-@pytest.mark.parametrize("method", ["dense", "tree"])
+@pytest.mark.parametrize("method", ["dense", "tree", "pruned"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("copies", [1, 7])
 class TestSmallCases:
@@ -173,7 +179,7 @@ class TestSmallCases:
         assert not np.isnan([found.score, found.log_density, found.ess]).any()
 
 
-@pytest.mark.parametrize("method", ["dense", "tree"])
+@pytest.mark.parametrize("method", ["dense", "tree", "pruned"])
 def test_ess_counts_copies_at_any_distance(method):
     model = ScoreEstimator(np.repeat([0.0, 1000, 2000], 500), method=method)
     assert_allclose(model.evaluate([1300] * 9, 1e-6, alpha=1).ess, 500)

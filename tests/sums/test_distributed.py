@@ -29,6 +29,8 @@ RNG.shuffle(X[:, 1])
 WEIGHTS = RNG.random(5000) * np.repeat([1, 1, 0, 1, 1], SIZES)
 # The last puts all the weight in the last block.
 V = np.array([[0, 0], [0.3, -0.2], [-0.5, 0.1], [900, 0]])
+# No row, one of no weight, one alone in its block, and others.
+LEFT = np.array([-1, 2600, 3200, *RNG.integers(5000, size=17)])
 
 
 def blocks(array):
@@ -70,7 +72,15 @@ def assert_same(found, expected):
             assert_allclose(getattr(found, name), value, rtol=1e-8, atol=1e-9, err_msg=name)
 
 
-@pytest.mark.parametrize("options", [{"method": "dense"}, {"method": "tree"}, {"grad_log_p": -X}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "dense"},
+        {"method": "tree"},
+        {"method": "pruned", "scale": 2, "shift": 1},
+        {"grad_log_p": -X},
+    ],
+)
 def test_whole_interface(client, options):
     local = ScoreEstimator(X, weights=WEIGHTS, **options).tilt(0.1, 0.1)
     with ShardedEstimator(blocks(X), weights=blocks(WEIGHTS), **options) as whole:
@@ -78,6 +88,9 @@ def test_whole_interface(client, options):
         for ask in [
             lambda m: m.evaluate(U, 0.4, covariance=True, stderr=True),
             lambda m: m.tilt(V[-1]).evaluate(U, 1),
+            lambda m: m.evaluate(
+                U, 0.05, top=9, entropy=True, variance=True, of=X**2, exclude=LEFT
+            ),
             lambda m: m.sweep(U, [0.3, 1], v=V),
             lambda m: m.summary(v=V),
             lambda m: m.summary(v=V, of=X**2),
@@ -85,7 +98,9 @@ def test_whole_interface(client, options):
             assert_same(ask(sharded), ask(local))
         assert_array_equal(sharded.denoise(U, 0), local.denoise(U, 0))
         assert_allclose(sharded.log_weights.compute(), local.log_weights, atol=1e-10)
-        assert_allclose(sharded.tilt_to_mean([0.5, 0]).v, local.tilt_to_mean([0.5, 0]).v, atol=1e-8)
+        assert_allclose(
+            sharded.tilt_to_mean([0.5, 0.2]).v, local.tilt_to_mean([0.5, 0.2]).v, atol=1e-8
+        )
         assert_allclose(*(m.sample(9, steps=5, rng=0) for m in (sharded, local)), atol=1e-6)
         draws = sharded.draw(20_000, rng=0)
         assert_allclose(draws[:5000].mean(axis=0), local.summary().mean[0], atol=0.06)
