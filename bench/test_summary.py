@@ -2,7 +2,7 @@
 
 import arviz
 import numpy as np
-from common import duration, normal_samples, ratio
+from common import duration, normal_samples, ratio, repeated
 
 from mcscore import ScoreEstimator
 
@@ -34,3 +34,24 @@ def test_summary(race, report):
     row = {"summary": duration(seconds["ours"])}
     row["against NumPy with ArviZ"] = ratio(seconds["numpy"] / seconds["ours"])
     report("Summary: 1,000 tilts, 100,000 samples, d = 10", row)
+
+
+def test_chains_and_quantiles(race, report):
+    x, tilts = normal_samples(100_000, 10), np.random.default_rng(1).normal(0, 0.2, (1000, 10))
+    chains, levels = np.arange(4).repeat(25_000), [0.05, 0.5, 0.95]
+    peers = {
+        "with chains": lambda: ScoreEstimator(x, chains=chains).summary(v=tilts),
+        "with three quantiles": lambda: ScoreEstimator(x).summary(v=tilts, quantiles=levels),
+    }
+    seconds, results = race(lambda: ScoreEstimator(x).summary(v=tilts), peers, 5)
+    np.testing.assert_allclose(results["with chains"].stderr, results["ours"].stderr, rtol=0.25)
+    report("Summary, over the plain one", {n: ratio(seconds[n] / seconds["ours"]) for n in peers})
+
+
+def test_reweighting(race, report):
+    logs, images = normal_samples(50_000, 1)[:, 0], np.zeros((50_000, 3072), np.uint8)
+    wide, narrow = ScoreEstimator(images, copy=False), ScoreEstimator(images[:, :4])
+    peer = {"narrow": repeated(lambda: narrow.reweight(logs), 20)}
+    seconds, _ = race(repeated(lambda: wide.reweight(logs), 20), peer)
+    row = {"d = 3,072": duration(seconds["ours"] / 20), "d = 4": duration(seconds["narrow"] / 20)}
+    report("Reweighting 50,000 samples", row)

@@ -24,3 +24,12 @@ __all__ = [
     "tilt_denoiser",
     "tilt_score",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Import ``mcscore.io`` on first use, since it needs pandas."""
+    if name == "io":
+        from importlib import import_module
+
+        return import_module(".io", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """The same estimator on a Dask cluster, for samples that outgrow one machine."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from ._sums.dask.sharded import Blocks, ShardedSums
 from ._sums.exponents import value_at
 from ._sums.local import LocalSums
 from ._sums.methods.choice import Settings
+from ._tilts.observation import Observation
 from ._validation.checks import (
     as_log_weights,
     as_real,
@@ -28,6 +30,7 @@ from ._validation.checks import (
     check_one_each,
     check_some_weight,
 )
+from ._validation.labels import by_row, check_names, column_names
 
 __all__ = ["ShardedEstimator"]
 
@@ -45,8 +48,9 @@ class ShardedEstimator(ScoreModel):
     client : distributed.Client, optional
         The current one by default.
     grad_log_p : dask.array.Array, shape (N,) + event, optional
-    method, rtol, dtype, scale, shift
-        As for `ScoreEstimator`. ``"auto"`` goes by the size of the largest block.
+    method, rtol, dtype, scale, shift, names
+        As for `ScoreEstimator`. ``"auto"`` goes by the size of the largest block. A Dask DataFrame
+        gives names too. The samples count as independent: there is no ``chains``.
 
     See Also
     --------
@@ -68,8 +72,11 @@ class ShardedEstimator(ScoreModel):
         dtype: DTypeLike = "float64",
         scale: float = 1,
         shift: float = 0,
+        names: Sequence[str] | None = None,
     ) -> None:
         client = client or _current_client()
+        if names is None and hasattr(samples, "columns"):
+            names = column_names(samples)
         samples, weights, log_weights, gradients = (
             None if array is None else _with_known_sizes(array, client)
             for array in (samples, weights, log_weights, grad_log_p)
@@ -84,8 +91,11 @@ class ShardedEstimator(ScoreModel):
         settings = resolve_settings(
             max(blocks.sizes), d, gradients is not None, method, rtol, dtype
         )
-        self._client, self._options = client, {"method": method, "rtol": rtol, "dtype": dtype}
-        self._options |= {"scale": scale, "shift": shift}
+        self._client = client
+        self._options: dict[str, Any] = {"method": method, "rtol": rtol, "dtype": dtype}
+        names = check_names(names, samples.shape[1:])
+        self._options |= {"scale": scale, "shift": shift, "names": names}
+        self._log_ratio: da.Array | None = None  # the recipe for all later changes of weight
         self._units = check_units(scale, shift)
         self._arrays = [
             None if array is None else blocks.align(array)
@@ -101,7 +111,7 @@ class ShardedEstimator(ScoreModel):
         if gradients is not None:
             information, total = self._sharded.reduce(_information, _add_pairs)
             control = GradientControl(information / total)
-        super().__init__(ImportanceBackend(self._sharded, samples.shape, settings, control))
+        super().__init__(ImportanceBackend(self._sharded, samples.shape, settings, control), names)
 
     @property
     def method(self) -> str:
@@ -118,14 +128,45 @@ class ShardedEstimator(ScoreModel):
     @property
     def log_weights(self) -> da.Array:
         """The normalised log weights with the tilt included, as a Dask array; shape (N,)."""
-        logs = partial(_tilted_logs, *self._backend.own_total(exact=True), self._top)
-        columns = [
-            None if a is None else a.to_delayed().ravel()
-            for a in (self.samples, *self._arrays[1:3])
-        ]
+        tilt, arrays = self._backend.own_total(exact=True)[0], (self.samples, *self._arrays[1:3])
+        logs = self._by_block(partial(_tilted_logs, tilt, self._top), *arrays)
+        if self._log_ratio is None:
+            return logs - self._backend.own_total(exact=True)[1][0]
+        logs = logs + self._log_ratio
+        logs = logs - logs.max()
+        return logs - da.log(da.exp(logs).sum())
+
+    def reweight(self, log_ratio: Any) -> "ShardedEstimator":
+        """See `mcscore.ScoreModel.reweight`. ``log_ratio`` may be a Dask array."""
+        model = super().reweight(log_ratio)
+        return model._noting(
+            da.asarray(by_row(log_ratio)).astype(float).rechunk(self.samples.chunks[:1])
+        )
+
+    def observe(
+        self, y: Any, noise: Any, *, mask: Any = None, matrix: Any = None
+    ) -> "ShardedEstimator":
+        """See `mcscore.ScoreModel.observe`."""
+        model, seen = (
+            super().observe(y, noise, mask=mask, matrix=matrix),
+            self._observation(y, noise, mask, matrix),
+        )
+        return model._noting(
+            self._by_block(partial(_log_likelihood, seen, self._backend.d), self.samples)
+        )
+
+    def _noting(self, log_ratio: da.Array) -> "ShardedEstimator":
+        self._log_ratio = log_ratio if self._log_ratio is None else self._log_ratio + log_ratio
+        return self
+
+    def _by_block(self, function: Callable[..., Array], *arrays: Any) -> da.Array:
+        """Give a number for each row lazily, from each block of some arrays or Nones."""
+        columns = [None if a is None else a.to_delayed().ravel() for a in arrays]
         pieces = [
             da.from_delayed(
-                dask.delayed(logs)(*(None if c is None else c[i] for c in columns)), (size,), float
+                dask.delayed(function)(*(None if c is None else c[i] for c in columns)),
+                (size,),
+                float,
             )
             for i, size in enumerate(self.samples.chunks[0])
         ]
@@ -148,7 +189,7 @@ class ShardedEstimator(ScoreModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the recipe, to be built again on the receiver's current client."""
-        return _rebuild, (self._arrays, self._options, self.v, self.s)
+        return _rebuild, (self._arrays, self._options, self.v, self.s, self._log_ratio)
 
     def _marginal(self, columns: list[int]) -> "ShardedEstimator":
         some = self.samples.reshape(-1, self._backend.d)[:, columns]
@@ -172,9 +213,12 @@ def _with_known_sizes(array: Any, client: Client) -> da.Array:
         return array.copy().compute_chunk_sizes()
 
 
-def _rebuild(arrays: list[Any], options: dict[str, Any], v: Array, s: float) -> ShardedEstimator:
+def _rebuild(
+    arrays: list[Any], options: dict[str, Any], v: Array, s: float, log_ratio: Any
+) -> ShardedEstimator:
     others = dict(zip(["weights", "log_weights", "grad_log_p"], arrays[1:], strict=True))
-    return ShardedEstimator(arrays[0], **others, **options).tilt(v, s)
+    model = ShardedEstimator(arrays[0], **others, **options).tilt(v, s)
+    return model if log_ratio is None else model.reweight(log_ratio)
 
 
 def _largest_log_weight(first_row: int, weights: Any, log_weights: Any) -> float:
@@ -204,11 +248,13 @@ def _build(
     return LocalSums(*stored, settings, threads=1).prepare()
 
 
-def _tilted_logs(
-    tilt: Exponents, log_total: Array, top: float, samples: Array, weights: Any, logs: Any
-) -> Array:
+def _tilted_logs(tilt: Exponents, top: float, samples: Array, weights: Any, logs: Any) -> Array:
     points = samples.reshape(len(samples), tilt.anchor.shape[1])
-    return as_log_weights(weights, logs, len(points)) - top + value_at(tilt, points) - log_total
+    return as_log_weights(weights, logs, len(points)) - top + value_at(tilt, points)
+
+
+def _log_likelihood(seen: Observation, d: int, samples: Array) -> Array:
+    return seen.log_likelihood(samples.reshape(len(samples), d))
 
 
 def _information(shard: LocalSums, number: int) -> tuple[Array, float]:

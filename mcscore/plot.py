@@ -1,6 +1,6 @@
 """The command line's pictures, as functions that take and return matplotlib axes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ._models.model import ScoreModel, backend_of, marginal_of
 from ._models.results import TiltSummary
 from ._runtime.types import Array
-from ._validation.checks import finite_array
+from ._validation.checks import check_one_each, finite_array
 from .roll import LossResult
 
 __all__ = ["roll", "samples", "score_field", "summary"]
@@ -46,6 +46,7 @@ def score_field(
     columns : sequence of one or two ints, optional
         The coordinates whose marginal is drawn. The first two by default.
     names : sequence of d str, optional
+        The model's own by default.
     limits : sequence of (low, high), one for each of ``columns``, optional
     min_ess : float
         The ESS below which a point is grey.
@@ -54,12 +55,12 @@ def score_field(
     -------
     matplotlib.axes.Axes
     """
-    columns = _columns(columns, backend_of(model).d)
+    columns, names = _columns(columns, backend_of(model).d), model.names if names is None else names
     model = marginal_of(model, columns)
     if limits is None:
-        noised = backend_of(model).own_moments()
-        center = np.sqrt(max(1 - sigma**2, 0)) * noised.mean[0, : len(columns)]
-        reach = 3.5 * np.sqrt(max(1 - sigma**2, 0) * noised.spread[0, : len(columns)] + sigma**2)
+        noised = backend_of(model).moments()
+        center = np.sqrt(max(1 - sigma**2, 0)) * noised.mean
+        reach = 3.5 * np.sqrt(max(1 - sigma**2, 0) * noised.spread + sigma**2)
         limits = list(zip(center - reach, center + reach, strict=True))
     axes = [np.linspace(low, high, _PIXELS * (3 - len(columns))) for low, high in limits]
     grid = np.stack(np.meshgrid(*axes), axis=-1)
@@ -106,12 +107,14 @@ def summary(
     column: int = 0,
     names: Sequence[str] | None = None,
     label: str | None = None,
+    parameters: Mapping[str, ArrayLike] | None = None,
 ) -> Axes:
     """Draw a mean along a sweep, with two standard errors, and shade the unreliable tilts.
 
     The horizontal axis is the part of the tilt that takes the most values. If other parts vary
     too, each of their combinations is a line; if no lines form, it is the tilt's number.
-    An unreliable tilt is a hollow mark, and the shade is where every line has one.
+    An unreliable tilt is a hollow mark, and the shade is where every line has one. If the result
+    has two or more quantiles, a pale band runs from the least to the greatest.
 
     Parameters
     ----------
@@ -120,17 +123,24 @@ def summary(
     column : int
         The column of ``result.mean`` to draw.
     names : sequence of d str, optional
-        The names of the tilted coordinates.
+        The names of the tilted coordinates; the result's own by default.
     label : str, optional
         The name of the column, if it is not one of those.
+    parameters : mapping from str to array_like of shape (T,), optional
+        What else sets the tilts apart, such as the parameter of a prior in ``log_ratio``.
 
     Returns
     -------
     matplotlib.axes.Axes
     """
     count, ax = len(result), _axes(ax)
-    tilts = np.column_stack([result.v.reshape(count, -1), result.s])
-    parts = [f"v on {_name(names, k)}" for k in range(tilts.shape[1] - 1)] + ["s"]
+    names, parameters = result.names if names is None else names, parameters or {}
+    described = names if result.of_names is None else result.of_names
+    extra = [finite_array(f"parameters[{key!r}]", values) for key, values in parameters.items()]
+    for key, values in zip(parameters, extra, strict=True):
+        check_one_each(f"parameters[{key!r}]", values.shape, count)
+    tilts = np.column_stack([result.v.reshape(count, -1), result.s, *extra])
+    parts = [f"v on {_name(names, k)}" for k in range(result.v[0].size)] + ["s", *parameters]
     sizes = np.array([len(np.unique(values)) for values in tilts.T])
     along = int(sizes.argmax())
     others = [k for k in np.flatnonzero(sizes > 1) if k != along]
@@ -149,6 +159,11 @@ def summary(
             x[rows], (mean - error)[rows], (mean + error)[rows], color=color, alpha=0.25, lw=0
         )
         ax.plot(x[bad], mean[bad], "o", ms=4, color=color, mfc="white")
+        if result.quantiles is not None and result.quantiles.shape[1] > 1:
+            ends = result.quantiles.reshape(*result.quantiles.shape[:2], -1)[rows, :, column]
+            ax.fill_between(
+                x[rows], ends.min(axis=1), ends.max(axis=1), color=color, alpha=0.12, lw=0
+            )
     places = np.unique(x)
     edges = np.concatenate([places[:1], (places[1:] + places[:-1]) / 2, places[-1:]])
     unreliable = ~np.isin(places, x[result.reliable])
@@ -159,7 +174,7 @@ def summary(
     if others and len(settings) <= 6:
         _legend(ax)
     ax.set_xlabel(x_label, parse_math=False)
-    ax.set_ylabel(f"mean of {label or _name(names, column)}", parse_math=False)
+    ax.set_ylabel(f"mean of {label or _name(described, column)}", parse_math=False)
     return ax
 
 

@@ -40,7 +40,7 @@ def test_python(page, tmp_path):
     assert run_script(script)
 
 
-@pytest.mark.parametrize("page", ["README.md", "cli.md", "scores.md"])
+@pytest.mark.parametrize("page", ["README.md", "cli.md", "posteriors.md"])
 def test_commands(page, cli):
     commands = re.findall(r"^mcscore (.*)", "".join(blocks(page, "sh")).replace("\\\n", ""), re.M)
     assert commands

@@ -15,15 +15,17 @@ from .._validation.checks import check_choice
 
 if TYPE_CHECKING:
     from ..io._table import Dialect
+    from .grid import TiltOptions
     from .source import Source
 
 _EXTRAS = {"matplotlib": "plot", "pyarrow": "parquet", "dask": "dask", "distributed": "dask"}
-_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "\\s+": " "}
+_EXTRAS |= dict.fromkeys(["xarray", "h5netcdf", "h5py"], "netcdf")
 
 Files = Annotated[
     list[Path],
     Argument(
-        metavar="SAMPLES...", help="Text tables, Parquet, .npy or .npz, with the same columns."
+        metavar="SAMPLES...",
+        help="Text tables, Parquet, NetCDF, .npy or .npz, with the same columns.",
     ),
 ]
 V = Annotated[
@@ -45,6 +47,23 @@ Images = Annotated[
 ]
 Report = Annotated[
     list[str] | None, Option(metavar="A,B", help="Other columns to describe under each tilt.")
+]
+Prior = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=FAMILY(..)", help="A prior that the draws were made with. Repeatable."),
+]
+NewPrior = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=FAMILY(..)", help="Its replacement, as in 'mu=normal(0,2:10:5)'."),
+]
+Quantiles = Annotated[
+    str | None, Option(metavar="SPEC", help="Quantiles to add, such as 0.05,0.95.")
+]
+Chain = Annotated[
+    str | None, Option(metavar="COLUMN", help="A column that gives each row's chain.")
+]
+Independent = Annotated[
+    bool, Option("--independent", help="Ignore chains, and count the rows as independent.")
 ]
 Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Save a picture: .png, .pdf, .svg or .jpg.")
@@ -120,12 +139,17 @@ def sweep(
     skip: Skip = 0,
     header: Header = None,
     images: Images = False,
+    prior: Prior = None,
+    new_prior: NewPrior = None,
+    quantiles: Quantiles = None,
+    chain: Chain = None,
+    independent: Independent = False,
 ) -> None:
     """Estimate the score at many points, for every tilt and noise level."""
-    source = _source(locals())
+    source, tilts = _source_and_tilts(locals())
     from .sweep import run_sweep
 
-    run_sweep(source, v or [], s, sigma, points, grid, out, plot)
+    run_sweep(source, tilts, quantiles, sigma, points, grid, out, plot)
 
 
 @app.command()
@@ -148,12 +172,17 @@ def summary(
     encoding: Encoding = "utf-8",
     skip: Skip = 0,
     header: Header = None,
+    prior: Prior = None,
+    new_prior: NewPrior = None,
+    quantiles: Quantiles = None,
+    chain: Chain = None,
+    independent: Independent = False,
 ) -> None:
     """Show what each tilt changes, and whether the samples can tell."""
-    source = _source(locals())
+    source, tilts = _source_and_tilts(locals())
     from .summary import run_summary
 
-    run_summary(source, v or [], s, out, plot)
+    run_summary(source, tilts, quantiles, out, plot)
 
 
 @app.command()
@@ -195,16 +224,18 @@ def sample(
     skip: Skip = 0,
     header: Header = None,
     images: Images = False,
+    prior: Prior = None,
+    new_prior: NewPrior = None,
 ) -> None:
     """Make points from a tilted distribution, by reverse diffusion."""
-    source = _source(locals())
+    source, tilts = _source_and_tilts(locals())
     from .sample import run_sample
 
     if sigma_min is not None and not 0 < sigma_min < 1:
         raise ValueError(f"--sigma-min must be between 0 and 1; found {sigma_min:g}")
     check_choice("--method", method, ("ode", "sde"))
     run_sample(
-        source, n, v or [], s, out, plot, sigma_min=sigma_min, rng=seed, method=method, steps=steps
+        source, n, tilts, out, plot, sigma_min=sigma_min, rng=seed, method=method, steps=steps
     )
 
 
@@ -283,26 +314,33 @@ def compile_() -> None:
 
 
 def _dialect(given: dict[str, Any]) -> "Dialect":
-    from ..io._table import Dialect
+    from ..io._table import make_dialect
 
-    sep, decimal = _SEPARATOR_NAMES.get(given["sep"], given["sep"]), given["decimal"]
-    if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
-        raise ValueError(f"--sep takes one character, tab or space; found {sep!r}")
-    if decimal not in (".", ",") or decimal == sep == ".":
-        raise ValueError(f"--decimal takes . or , and must differ from --sep; found {decimal!r}")
-    return Dialect(sep, decimal, given["encoding"], given["skip"], given["header"])
+    return make_dialect(*(given[name] for name in ("sep", "decimal", "encoding", "skip", "header")))
 
 
-def _source(given: dict[str, Any]) -> "Source":
+def _source(given: dict[str, Any], priors: tuple[str, ...] = ()) -> "Source":
     from .selection import Selection
     from .source import Source
 
-    weights = given["weights"], given["log_weights"]
+    chains = given.get("chain"), given.get("independent", True)
+    if all(chains):
+        raise ValueError("give --chain or --independent, not both")
+    weights, report = (given["weights"], given["log_weights"]), given.get("report") or []
     selection = Selection(
-        given["columns"] or [], *weights, given["standardize"], given.get("report") or []
+        given["columns"] or [], *weights, given["standardize"], report, priors, *chains
     )
     where = given.get("scheduler"), given.get("images", False)
     return Source(given["samples"] or [], _dialect(given), selection, *where)
+
+
+def _source_and_tilts(given: dict[str, Any]) -> "tuple[Source, TiltOptions]":
+    from .grid import TiltOptions
+    from .priors import parse_priors
+
+    priors = parse_priors(given["prior"] or [], given["new_prior"] or [])
+    source = _source(given, tuple(prior.column for prior in priors.new))
+    return source, TiltOptions(given["v"] or [], given["s"], priors)
 
 
 def main() -> None:

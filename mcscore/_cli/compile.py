@@ -31,5 +31,6 @@ def _run_kernels() -> str | None:
         model.denoise(u, 0.5, exclude=0)
         model.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
         model.summary()
+        ScoreEstimator(few, chains=np.zeros(len(few))).summary(quantiles=0.5)
     roll.loss(x[:, 0], x[:, 1] > 1)
     return dense_sums.stats.cache_path

@@ -12,16 +12,18 @@ from matplotlib.figure import Figure
 
 from .. import plot
 from .._models.model import ScoreModel
-from .._models.results import TiltSummary
 from .._runtime.types import Array
 from .._validation.reliability import ReliabilityWarning
+from .grid import Grid
 from .output import printable, whole_file
 from .selection import Samples
 from .specs import noised_limits
+from .summary import BAND, Described
 
 _MOST_TILTS, _MOST_SIGMAS, _MOST_MEANS = 5, 3, 12
 _DRAWS = 1_000  # of each tilt, to choose the axis limits
 _MOST_IMAGES, _NEAREST = 10, 3
+_MOST_DENSITIES, _BINS = 3, 200
 
 
 @contextmanager
@@ -48,28 +50,33 @@ def save_fields(
     path: Path,
     model: ScoreModel,
     names: list[str],
-    tilts: tuple[Array, Array, list[int]],
+    grid: Grid,
     sigmas: Array,
     standardized: bool,
 ) -> None:
     """Draw score fields, with a column for each of a few tilts and a row for each of a few σ's."""
-    v, s, tilted = tilts
+    v, s, tilted = grid[:3]
     chosen, sigmas = _spaced(len(s), _MOST_TILTS), sigmas[_spaced(len(sigmas), _MOST_SIGMAS)]
     columns, names = shown_columns(tilted, len(names)), list(map(printable, names))
     labels = [f"{name} (standardised)" for name in names] if standardized else names
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
-        draws = [model.tilt(v[t], s[t]).draw(_DRAWS, rng=0)[:, columns] for t in chosen]
+        draws = [grid.apply(model, t).draw(_DRAWS, rng=0)[:, columns] for t in chosen]
     limits = noised_limits(np.concatenate(draws), sigmas)
     size = (2.9, 2.8) if len(chosen) > 2 else (4.2, 3.8)
     with figure(path, len(sigmas), len(chosen), size, sharex=True, sharey="row") as axes:
         for panels, t in zip(axes.T, chosen, strict=True):
             parts = [f"v[{names[k]}] = {v[t, k]:.3g}" for k in tilted[:4]]
             parts += [f"s = {s[t]:.3g}"] * bool(s.any())
-            panels[0].set_title("\n".join(parts) or "untilted", fontsize="medium", parse_math=False)
+            parts += [f"{label} = {values[t]:.3g}" for label, values in _varying(grid).items()]
+            panels[0].set_title(
+                "\n".join(parts) or ("new prior" if grid.log_ratio is not None else "untilted"),
+                fontsize="medium",
+                parse_math=False,
+            )
             for ax, sigma in zip(panels, sigmas, strict=True):
                 plot.score_field(
-                    model.tilt(v[t], s[t]),
+                    grid.apply(model, t),
                     sigma,
                     ax=ax,
                     columns=columns,
@@ -86,24 +93,63 @@ def save_fields(
 
 
 def save_means(
-    path: Path, result: TiltSummary, names: list[str], described: list[str], first: list[int]
+    path: Path, described: Described, samples: Samples, grid: Grid, model: ScoreModel
 ) -> None:
-    """Draw a panel for each of a few means, the columns ``first`` among them."""
-    shown = shown_columns(first, len(described), _MOST_MEANS)
-    across = math.ceil(math.sqrt(len(shown)))
-    with figure(path, math.ceil(len(shown) / across), across, (3.8, 2.8)) as axes:
-        for ax, k in zip(axes.flat, shown, strict=False):
-            plot.summary(
-                result,
-                ax=ax,
-                column=k,
-                names=list(map(printable, names)),
-                label=printable(described[k]),
-            )
-        for ax in axes.flat[len(shown) :]:
+    """Draw a panel for each of a few means, and one for the density under each new prior."""
+    result, names, _ = described
+    first = [name for name in (*samples.prior_names, *samples.report_names) if name in names]
+    shown = shown_columns([*map(names.index, first), *grid.tilted], len(names), _MOST_MEANS)
+    count = len(shown) + len(samples.prior_names)
+    across = math.ceil(math.sqrt(count))
+    with figure(path, math.ceil(count / across), across, (3.8, 2.8)) as axes:
+        panels, tilted = iter(axes.flat), list(map(printable, samples.names))
+        for k, ax in zip(shown, panels, strict=False):
+            label, parameters = printable(names[k]), _varying(grid)
+            plot.summary(result, ax=ax, column=k, names=tilted, label=label, parameters=parameters)
+        for k, ax in zip(range(len(samples.prior_names)), panels, strict=False):
+            _densities(ax, np.asarray(samples.prior_values[:, k]), grid, model, result.reliable)
+            ax.set_xlabel(printable(samples.prior_names[k]), parse_math=False)
+        for ax in panels:
             ax.remove()
         caption = "Band: two standard errors.  Hollow, or on grey: unreliable."
+        if result.quantiles is not None and result.quantiles.shape[1] > 1:
+            levels = described.levels if len(described.levels) else BAND
+            caption += f"\nPale band: from the {levels.min():g} to the {levels.max():g} quantile."
         axes[0, 0].figure.supxlabel(caption, fontsize="small", color="0.35")
+
+
+def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> None:
+    """Draw a column's density before, and after a few of the tilts."""
+    from scipy.ndimage import gaussian_filter1d
+
+    before = np.exp(np.asarray(model.log_weights))
+    edges = np.histogram_bin_edges([], _BINS, tuple(np.quantile(x[before > 0], [0.001, 0.995])))
+
+    def draw(weights: Array, **style: Any) -> None:
+        # Reflecting at the ends keeps the density right where a parameter has a bound.
+        masses = gaussian_filter1d(np.histogram(x, edges, weights=weights)[0], _BINS / 50)
+        ax.plot((edges[1:] + edges[:-1]) / 2, masses / np.diff(edges), **style)
+
+    draw(before, color="0.2", lw=2, label="before")
+    for t in _spaced(len(grid.s), _MOST_DENSITIES):
+        label = ", ".join(f"{values[t]:.3g}" for values in _varying(grid).values())
+        after: Any = grid.apply(model, t)
+        style = "-" if reliable[t] else ":"
+        draw(
+            np.exp(np.asarray(after.log_weights)), ls=style, label=f"after: {label or f'tilt {t}'}"
+        )
+    ax.set(ylabel="density", ylim=(0, None))
+    ax.legend(frameon=False, fontsize="small")
+
+
+def _varying(grid: Grid) -> dict[str, Array]:
+    """Give the new priors' parameters that take several values, labelled for a picture."""
+    split = {name: name.removeprefix("prior_").rpartition("_") for name in grid.parameters}
+    return {
+        printable(f"{split[name][2]} of the prior on {split[name][0]}"): values
+        for name, values in grid.parameters.items()
+        if np.ptp(values)
+    }
 
 
 def save_denoised(

@@ -35,8 +35,12 @@ def read_images(path: Path, event: tuple[int, ...] | None = None) -> Array:
 
 def image_samples(paths: list[Path], selection: Selection) -> Samples:
     """Take the samples from files of images. All pixels share one centre and one scale."""
-    if selection._replace(standardize=False) != Selection([], None, None, False, []):
-        raise ValueError("images have no columns for --columns, --report or weights to name")
+    if selection._replace(standardize=False, independent=True) != Selection(
+        [], None, None, False, []
+    ):
+        raise ValueError(
+            "images have no columns for --columns, --report, weights, priors or --chain to name"
+        )
     first = read_images(paths[0])
     rest = [read_images(path, first.shape[1:]) for path in paths[1:]]
     x = np.concatenate([first, *rest]) if rest else first

@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Client
 
 from .._runtime.types import Array
-from ..io._columns import note_dropped
+from ..io._columns import chain_column, note_dropped
 from ..io._files import PARQUET_SUFFIXES, array_frame, frame_table, name_columns
 from ..io._table import Table, join_tables
 from .selection import Samples, Selection, choose_roles, make_samples, selected_numbers
@@ -25,6 +25,10 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
     """Connect to a scheduler, and give samples whose blocks its workers read from ``paths``."""
     previews = [name_columns(_preview(path)) for path in paths]
     table = join_tables(previews)
+    if selection.chain is not None:
+        raise ValueError("--chain cannot be used with --scheduler, where rows count as independent")
+    if not selection.independent and chain_column(table) is not None:
+        table.notes.append("with --scheduler the chains are ignored, so errors may be too small")
     roles = choose_roles(table, selection)
     with Client(address) as client:
         workers = max(len(client.nthreads()), 1)

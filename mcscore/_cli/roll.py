@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from .. import roll
+from .._validation.checks import listing
 from ..io._columns import checked_numbers, complete_rows
 from ..io._files import read_table
-from ..io._table import Dialect, Table, as_text, listing, name_key
+from ..io._table import Dialect, Table, as_text, name_key
 from ..roll._bandwidth import RULES
 from .output import PICTURE_SUFFIXES, check_destination, print_table, save, tell_notes
 from .selection import check_weights

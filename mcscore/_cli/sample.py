@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from .._validation.checks import check_result_size
+from .grid import TiltOptions, make_grid
 from .output import PICTURE_SUFFIXES, as_csv, check_destination, print_table, printable, save
 from .source import Source
-from .specs import parse_tilts
 
 
 def run_sample(
     source: Source,
     n: int,
-    v_specs: list[str],
-    s_spec: str,
+    tilts: TiltOptions,
     out: Path | None,
     picture: Path | None,
     **options: Any,
@@ -26,12 +25,14 @@ def run_sample(
     check_destination("--out", out, (".csv", ".npy", ".npz"), source.paths)
     check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
     with source.open() as samples:
-        v, s, tilted = parse_tilts(samples, v_specs, s_spec)
-    if len(s) > 1:
-        raise ValueError(f"sample takes one value for each --v and for --s; found {len(s)} tilts")
+        grid = make_grid(samples, tilts)
+    if len(grid.s) > 1:
+        raise ValueError(
+            f"sample takes one value for each --v, --s and new prior; found {len(grid.s)} tilts"
+        )
     check_result_size((n,), len(samples.names))
     model = source.estimator(samples)
-    made = model.tilt(v[0], s[0]).sample(n, progress=True, **options)
+    made = grid.apply(model, 0).sample(n, progress=True, **options)
     points = samples.center + samples.scale * made
     frame = pd.DataFrame(points, columns=samples.names)
     if out:
@@ -50,7 +51,7 @@ def run_sample(
         from .figures import figure, shown_columns
 
         data = samples.center + samples.scale * samples.x
-        columns = shown_columns(tilted, len(names))
+        columns = shown_columns(grid.tilted, len(names))
         with figure(picture) as axes:
             plot.samples(points, data, ax=axes[0, 0], columns=columns, names=names)
     if out and samples.image_shape:

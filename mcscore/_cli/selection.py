@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._runtime.types import Array
-from ..io._columns import checked_numbers, complete_rows, note_sums, numeric_columns
-from ..io._table import Table, listing
+from .._validation.checks import listing
+from ..io._columns import chain_labels, checked_numbers, complete_rows, note_sums, numeric_columns
+from ..io._table import Table
 
 # Columns whose spreads differ by this much cannot share one noise level.
 _UNEQUAL_SCALES = 100
@@ -24,6 +25,9 @@ class Selection(NamedTuple):
     log_weights: str | None
     standardize: bool
     report: list[str]
+    priors: tuple[str, ...] = ()  # the columns that have new priors
+    chain: str | None = None
+    independent: bool = True
 
 
 class Roles(NamedTuple):
@@ -31,11 +35,12 @@ class Roles(NamedTuple):
 
     data: list[int]
     report: list[int]
+    priors: list[int]
     weight: list[int]  # one, or none
 
     def all(self) -> list[int]:
         """List them in that order."""
-        return self.data + self.report + self.weight
+        return self.data + self.report + self.priors + self.weight
 
 
 @dataclass
@@ -51,6 +56,9 @@ class Samples:
     report_names: list[str]
     report: Any  # (N, k)
     image_shape: tuple[int, ...] | None = None
+    prior_names: tuple[str, ...] = ()
+    prior_values: Any = None  # (N, p), in the file's units
+    chains: Array | None = None  # (N,)
 
     def position(self, name: str) -> int:
         """Find a coordinate by the name of its column. For every pixel of an image, give d."""
@@ -85,7 +93,9 @@ def choose_roles(table: Table, selection: Selection) -> Roles:
         table.find(name) for name in (selection.weights, selection.log_weights) if name is not None
     ]
     report, data = _find_all(table, selection.report), _find_all(table, selection.columns)
-    return Roles(data or numeric_columns(table, weight + report), report, weight)
+    chain = [] if selection.chain is None else [table.find(selection.chain)]
+    priors = [table.find(name) for name in selection.priors]
+    return Roles(data or numeric_columns(table, weight + report + chain), report, priors, weight)
 
 
 def _find_all(table: Table, lists: list[str]) -> list[int]:
@@ -123,7 +133,11 @@ def local_samples(table: Table, selection: Selection) -> Samples:
     values, rows = complete_rows(table, roles.all(), values)
     note_sums(table, values[:, : len(roles.data)], rows)
     log_weights = values[:, -1] if roles.weight else None
-    return make_samples(table, roles, values, log_weights, selection.standardize)
+    samples = make_samples(table, roles, values, log_weights, selection.standardize)
+    if not selection.independent:
+        column = None if selection.chain is None else table.find(selection.chain)
+        samples.chains = chain_labels(table, column, rows)
+    return samples
 
 
 def make_samples(
@@ -151,4 +165,7 @@ def make_samples(
             f"{names[list(spread).index(least)]}; consider --standardize"
         )
     report_names = [table.names[k] for k in roles.report]
-    return Samples(table, names, x, log_weights, center, scale, report_names, report)
+    samples = Samples(table, names, x, log_weights, center, scale, report_names, report)
+    samples.prior_names = tuple(table.names[k] for k in roles.priors)
+    samples.prior_values = values[:, d + len(roles.report) :][:, : len(roles.priors)]
+    return samples

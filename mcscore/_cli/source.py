@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._models.estimator import ScoreEstimator
 from .._models.model import ScoreModel
+from .._validation.checks import listing
 from ..io._files import read_tables
-from ..io._table import Dialect, counted, listing
+from ..io._table import Dialect, counted
 from .images import image_samples
 from .output import tell_notes
 from .selection import Samples, Selection, local_samples
@@ -44,10 +45,14 @@ class Source(NamedTuple):
         used = f"{counted(len(samples.names), 'column')}: {listing(samples.names)}"
         if samples.image_shape:
             used = f"{counted(len(samples.x), 'image')} of shape {samples.image_shape}"
+        if samples.chains is not None:
+            used += (
+                f"; in {counted(len(set(samples.chains)), 'chain')}, whose autocorrelation counts"
+            )
         tell_notes([*samples.table.notes, f"using {used}"])
         if self.scheduler is None:
-            units = samples.pixel_units()
-            return ScoreEstimator(samples.x, log_weights=samples.log_weights, copy=False, **units)
+            options: dict[str, Any] = samples.pixel_units() | {"chains": samples.chains}
+            return ScoreEstimator(samples.x, log_weights=samples.log_weights, copy=False, **options)
         from ..distributed import ShardedEstimator
 
         return ShardedEstimator(samples.x, log_weights=samples.log_weights)

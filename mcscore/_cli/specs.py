@@ -30,6 +30,16 @@ def parse_spec(option: str, text: str) -> Array:
     return np.linspace(numbers[0], numbers[1], count) if len(parts) == 3 else np.array(numbers)
 
 
+def parse_levels(text: str | None) -> Array:
+    """Read ``--quantiles``, which may be absent."""
+    levels = np.empty(0) if text is None else parse_spec("--quantiles", text)
+    if ((levels < 0) | (levels > 1)).any():
+        raise ValueError(
+            f"--quantiles takes numbers from 0 to 1, such as 0.05,0.95; found {text!r}"
+        )
+    return levels
+
+
 def parse_tilts(
     samples: Samples, v_specs: list[str], s_spec: str
 ) -> tuple[Array, Array, list[int]]:

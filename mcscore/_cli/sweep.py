@@ -14,11 +14,12 @@ from .._validation.reliability import ReliabilityWarning
 from ..io._columns import checked_numbers, complete_rows, numeric_columns
 from ..io._files import read_table
 from ..io._table import Dialect, counted, name_key
+from .grid import Grid, TiltOptions, make_grid
 from .images import read_images
 from .output import PICTURE_SUFFIXES, check_destination, save
 from .selection import Samples
 from .source import Source
-from .specs import count_points, default_points, parse_spec, parse_tilts
+from .specs import count_points, default_points, parse_levels, parse_spec
 from .summary import print_summary, summarize
 
 # Draws that stand for the samples when choosing points.
@@ -30,8 +31,8 @@ _POINT_FIELDS = ("v", "points", "denoised", "score")
 
 def run_sweep(
     source: Source,
-    v_specs: list[str],
-    s_spec: str,
+    options: TiltOptions,
+    quantiles: str | None,
     sigma_spec: str,
     points_path: Path | None,
     grid: int | None,
@@ -43,28 +44,39 @@ def run_sweep(
     check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
     if points_path and grid:
         raise ValueError("give --points or --grid, not both")
-    sigmas = parse_spec("--sigma", sigma_spec)
+    sigmas, levels = parse_spec("--sigma", sigma_spec), parse_levels(quantiles)
     if (bad := (sigmas <= 0) | (sigmas > 1)).any():
         raise ValueError(f"--sigma must be above 0 and at most 1; found {sigmas[bad][0]:g}")
     with source.open() as samples:
-        v, s, tilted = parse_tilts(samples, v_specs, s_spec)
+        tilts = make_grid(samples, options)
         d = len(samples.names)
         points = _read_points(points_path, source.dialect, samples) if points_path else None
         _check_size(
-            (len(s), len(sigmas), count_points(d, grid) if points is None else len(points)), d, out
+            (len(tilts.s), len(sigmas), count_points(d, grid) if points is None else len(points)),
+            d,
+            out,
         )
         model = source.estimator(samples)
         if points is None:
             points = default_points(model.draw(_DRAWS, rng=0), sigmas, grid)
-        result, described = summarize(model, samples, v, s)
+        described = summarize(model, samples, tilts, levels)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
-            found = model.sweep(points, sigmas, v=v, s=s, progress=True)
+            found = model.sweep(points, sigmas, **tilts.arguments(), progress=True)
         if out:
-            arrays = samples.units() | {"v": v, "s": s, "sigma": sigmas, "points": points}
+            arrays = samples.units() | {
+                "v": tilts.v,
+                "s": tilts.s,
+                "sigma": sigmas,
+                "points": points,
+            }
             arrays |= {name: getattr(found, name) for name in _SAVED_FIELDS}
             arrays |= {name: samples.shaped(arrays[name]) for name in _POINT_FIELDS}
-            save(out, arrays, lambda: _sweep_rows(samples.names, v, s, sigmas, points, found))
+            save(
+                out,
+                arrays | tilts.saved_priors(),
+                lambda: _sweep_rows(samples.names, tilts, sigmas, points, found),
+            )
         if picture and samples.image_shape:
             from .figures import save_denoised
 
@@ -72,10 +84,8 @@ def run_sweep(
         elif picture:
             from .figures import save_fields
 
-            save_fields(
-                picture, model, samples.names, (v, s, tilted), sigmas, source.selection.standardize
-            )
-    print_summary(result, samples, described, tilted)
+            save_fields(picture, model, samples.names, tilts, sigmas, source.selection.standardize)
+    print_summary(described, samples, tilts)
 
 
 def _check_size(shape: tuple[int, int, int], d: int, out: Path | None) -> None:
@@ -113,14 +123,20 @@ def _read_points(path: Path, dialect: Dialect, samples: Samples) -> Array:
 
 
 def _sweep_rows(
-    names: list[str], v: Array, s: Array, sigmas: Array, points: Array, found: Estimate
+    names: list[str], tilts: Grid, sigmas: Array, points: Array, found: Estimate
 ) -> Iterator[pd.DataFrame]:
     """Give a row for each tilt, σ and point, some tens of thousands at a time."""
     total, batch = found.ess.size, max(1, 2**18 // len(names))
     for start in range(0, total, batch):
         at = np.unravel_index(np.arange(start, min(start + batch, total)), found.ess.shape)
-        fields = {"v": v[at[0]], "s": s[at[0]], "sigma": sigmas[at[1]], "u": points[at[2]]}
+        fields = {
+            "v": tilts.v[at[0]],
+            "s": tilts.s[at[0]],
+            "sigma": sigmas[at[1]],
+            "u": points[at[2]],
+        }
         fields |= {name: getattr(found, name)[at] for name in _SAVED_FIELDS}
+        fields |= {name: values[at[0]] for name, values in tilts.parameters.items()}
         headers = [
             header
             for field, array in fields.items()

@@ -1,21 +1,18 @@
 """The maths that each kind of model provides, for flattened points and checked input."""
 
-import copy
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._runtime.memo import Memo
 from .._runtime.types import Array
-from .._tilts.summary import Tiltable
+from .._tilts.observation import Observation
+from .._tilts.summary import Tiltable, Tilts
 
 Fields = dict[str, Array]
 # The fields that a call asks for, each with its shape for one query.
 Wanted = dict[str, tuple[int, ...]]
-Self = TypeVar("Self", bound="Backend")
 
 ESTIMATE_FIELDS = ("denoised", "score", "log_density", "ess")
 
@@ -34,41 +31,39 @@ class Queries(NamedTuple):
 
 
 class Backend(Tiltable):
-    """A distribution under one tilt (v, s). Tilts in the arguments add to that."""
+    """A distribution that can also be queried under noise."""
 
-    # Calls work through their queries in batches of about this many numbers, to bound memory.
-    batch_numbers = 2**15
     count: int | None = None  # of the caller's rows, if there are samples
-
-    def __init__(self, event_shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.event_shape, self.d, self.dtype = event_shape, math.prod(event_shape), dtype
-        self.v, self.s = np.zeros(self.d), 0.0
-        self._memo = Memo()  # what is worked out once for this tilt
-
-    def tilted(self: Self, v: Array, s: float) -> Self:
-        """Add a tilt, sharing all that has been built."""
-        tilted = copy.copy(self)
-        tilted.v, tilted.s, tilted._memo = self.v + v, self.s + s, Memo()
-        return tilted
+    dtype = np.dtype(np.float64)
 
     def row_count(self, argument: str) -> int:
         """Give the number of samples, for an argument that needs there to be some."""
         if self.count is None:
-            raise ValueError(
-                f"{argument} is about the rows of samples, and a GaussianMixture has none"
-            )
+            raise _no_rows(argument)
         return self.count
 
-    @abstractmethod
     def with_quantities(self, of: Any) -> "Backend":
         """Give a backend whose values end with the columns of ``of``."""
+        raise _no_rows("of")
+
+    def with_ratios(self, log_ratio: Any, scores: bool) -> "Backend":
+        """Give a backend with log ratios (T, N) for tilts to add, perhaps for ``scores``."""
+        raise _no_rows("log_ratio")
+
+    def reweighted(self, log_ratio: Any) -> "Backend":
+        """Give a backend with more log weight, (N,)."""
+        raise _no_rows("reweight")
+
+    @abstractmethod
+    def observed(self, observation: Observation) -> "Backend":
+        """Give the backend of X given an observation."""
 
     @abstractmethod
     def estimate(self, queries: Queries, fields: Wanted) -> Fields:
         """Give at least the named fields of an `Estimate`."""
 
     @abstractmethod
-    def prepare_sweep(self, v: Array, s: Array) -> tuple[Array, Callable[[Queries], Fields]]:
+    def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Callable[[Queries], Fields]]:
         """Give the tilts' ESS, and a function from queries to fields with batch (T, M)."""
 
     @abstractmethod
@@ -90,3 +85,7 @@ class Backend(Tiltable):
     @abstractmethod
     def describe(self) -> list[str]:
         """Give the parts of the model's ``repr``."""
+
+
+def _no_rows(name: str) -> ValueError:
+    return ValueError(f"{name} is about the rows of samples, and a GaussianMixture has none")

@@ -8,6 +8,7 @@ import numpy as np
 from .._runtime.progress import progress_bar
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
+from .._tilts.summary import Tilts
 from .._validation import shapes
 from .._validation.checks import as_real, check_finite, check_result_size, row_numbers
 from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted
@@ -83,7 +84,7 @@ def answer(
 
 
 def sweep(
-    backend: Backend, points: Any, sigmas: Any, alpha: Any, v: Array, s: Array, progress: bool
+    backend: Backend, points: Any, sigmas: Any, alpha: Any, tilts: Tilts, progress: bool
 ) -> tuple[Fields, Array]:
     """Give the fields of an `Estimate` with batch (T, S, M), and each tilt's ESS."""
     event, points = backend.event_shape, as_real("points", points)
@@ -94,23 +95,23 @@ def sweep(
             f"points must have shape (M,) + {event}, and sigmas and alpha shape (S,); "
             f"found {points.shape} and {sigma.shape}"
         )
-    size = math.prod(batch)
-    shape, flat = (len(s), len(sigma), size), (len(s), len(sigma) * size)
+    size, count = math.prod(batch), len(tilts.s)
+    shape, flat = (count, len(sigma), size), (count, len(sigma) * size)
     out = _Results(shaped(backend, *ESTIMATE_FIELDS), shape, backend.dtype)
     points = check_finite("points", points).reshape(size, backend.d)
     backend.check_levels(sigma, ESTIMATE_FIELDS)
 
     width = backend.width(ESTIMATE_FIELDS)
-    together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(len(s), 1))
+    together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
     longest = max(_SWEEP_OVERRUN * backend.batch_numbers // (together * width), _FEWEST_POINTS)
-    tilt_ess = np.empty(len(s))
+    tilt_ess = np.empty(count)
     with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
-        for tilts in even_slices(len(s), together):
-            tilt_ess[tilts], evaluate = backend.prepare_sweep(v[tilts], s[tilts])
+        for some in even_slices(count, together):
+            tilt_ess[some], evaluate = backend.prepare_sweep(tilts.select(some))
             for part in even_slices(flat[1], longest):
                 level, point = np.divmod(np.arange(part.start, part.stop), size)
                 queries = Queries(points[point].astype(float), sigma[level], alpha[level])
-                out.fill(flat, (tilts, part), evaluate(queries))
-                advance(len(s[tilts]) * len(point))
+                out.fill(flat, (some, part), evaluate(queries))
+                advance((some.stop - some.start) * len(point))
     sigma = np.broadcast_to(sigma[:, None].astype(backend.dtype), shape)
     return out.fields() | {"sigma": sigma}, tilt_ess

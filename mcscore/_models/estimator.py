@@ -1,7 +1,7 @@
 """The estimator for samples that fit in one process."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .._runtime.types import Array, Seed
 from .._sums.local import LocalSums
+from .._tilts.chains import Chains
 from .._validation.checks import as_log_weights, as_real, check_some_weight, whole_number
+from .._validation.labels import Names, by_row, chain_codes, check_names, unlabel
 from .arguments import check_sample_shape, check_units, resolve_settings, weighted_store
 from .control_variate import GradientControl, information_sum
 from .importance import ImportanceBackend
@@ -22,7 +24,8 @@ class ScoreEstimator(ScoreModel):
     Parameters
     ----------
     samples : array_like, shape (N,) + event
-        They are kept in their own type, so 8-bit images take a byte a pixel.
+        They are kept in their own type, so 8-bit images take a byte a pixel. A DataFrame gives
+        names too. Draws from xarray or ArviZ are flattened to (N, d), chain by chain.
     weights, log_weights : array_like, shape (N,), optional
         One or the other, in any normalisation. A sample of zero weight is absent.
     grad_log_p : array_like, shape (N,) + event, optional
@@ -43,6 +46,11 @@ class ScoreEstimator(ScoreModel):
     copy : bool
         If False, the estimator may keep ``samples`` itself, such as a memory map, which must then
         not change.
+    names : sequence of d str, optional
+        The coordinates' names, in place of any that ``samples`` has.
+    chains : array_like, shape (N,), optional
+        Each row's chain, whose rows are in the order drawn. By default it is taken from a
+        ``chain`` dimension or index level. `summary` then allows for autocorrelation.
 
     See Also
     --------
@@ -53,7 +61,7 @@ class ScoreEstimator(ScoreModel):
 
     def __init__(
         self,
-        samples: ArrayLike,
+        samples: Any,
         *,
         weights: ArrayLike | None = None,
         log_weights: ArrayLike | None = None,
@@ -65,14 +73,19 @@ class ScoreEstimator(ScoreModel):
         scale: float = 1,
         shift: float = 0,
         copy: bool = True,
+        names: Sequence[str] | None = None,
+        chains: ArrayLike | None = None,
     ) -> None:
-        points = as_real("samples", samples)
-        gradients = None if grad_log_p is None else as_real("grad_log_p", grad_log_p)
+        values, own_names, own_chains = unlabel("samples", samples)
+        points, gradients = as_real("samples", values), None
+        names = check_names(own_names if names is None else names, points.shape[1:])
+        if grad_log_p is not None:
+            gradients = _gradients(grad_log_p, own_names)
         check_sample_shape(points.shape, None if gradients is None else gradients.shape)
         count, d = len(points), math.prod(points.shape[1:])
         settings = resolve_settings(count, d, gradients is not None, method, rtol, dtype)
         threads = None if threads is None else whole_number("threads", threads, least=1)
-        logs = as_log_weights(weights, log_weights, count)
+        logs = as_log_weights(by_row(weights), by_row(log_weights), count)
         logs -= check_some_weight(logs.max())
         store, present = weighted_store(points, gradients, logs, check_units(scale, shift), copy)
         self._store = store
@@ -81,7 +94,10 @@ class ScoreEstimator(ScoreModel):
         if gradients is not None:
             information, total = information_sum(store.present(store.others), present.logs)
             control = GradientControl(information / total)
-        super().__init__(ImportanceBackend(sums, points.shape, settings, control))
+        labels, runs = own_chains if chains is None else chains, None
+        if labels is not None:
+            runs = Chains(chain_codes(labels, count), store.present(np.arange(count)))
+        super().__init__(ImportanceBackend(sums, points.shape, settings, control, runs), names)
 
     @classmethod
     def from_potential(
@@ -152,3 +168,12 @@ class ScoreEstimator(ScoreModel):
 
     def _marginal(self, columns: list[int]) -> "ScoreEstimator":
         return ScoreEstimator(self._store.given_points(columns), log_weights=self.log_weights)
+
+
+def _gradients(grad_log_p: Any, names: Names | None) -> Array:
+    """Take gradients in any form that samples have, in the samples' order if both have names."""
+    values, own, _ = unlabel("grad_log_p", grad_log_p)
+    gradients = as_real("grad_log_p", values)
+    if names and own and own != names and set(own) == set(names):
+        return gradients[:, [own.index(name) for name in names]]
+    return gradients

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -14,25 +14,22 @@ from .._sums.exponents import (
     add,
     add_at,
     noise_exponents,
-    select,
     slope_at,
-    tilt_at,
-    tilt_exponents,
     value_at,
 )
 from .._sums.methods.choice import Settings
 from .._sums.protocol import Request, Sums
-from .._tilts.pareto import pareto_ks, tail_length
-from .._tilts.summary import TiltMoments
+from .._tilts.chains import Chains
+from .._tilts.errors import Weighing, standard_errors
+from .._tilts.observation import Observation
+from .._tilts.summary import Tilts
+from .._tilts.weighted import FAR, WeightedSamples
 from .._validation.checks import first_offender
 from .backend import Backend, Fields, Queries, Wanted
 from .control_variate import GradientControl
 
-# The size of a log total from which its rounding is worth a second pass.
-_FAR = 1e4
 
-
-class ImportanceBackend(Backend):
+class ImportanceBackend(WeightedSamples, Backend):
     """The maths that `ScoreEstimator` and `ShardedEstimator` share."""
 
     def __init__(
@@ -41,36 +38,41 @@ class ImportanceBackend(Backend):
         shape: tuple[int, ...],
         settings: Settings,
         control: GradientControl | None,
+        chains: Chains | None = None,
     ) -> None:
-        super().__init__(shape[1:], settings.problem.dtype)
-        self.sums, self.count, self._control = sums, shape[0], control
-        self.method, self.batch_numbers = settings.method.name, sums.batch_numbers
+        super().__init__(sums, shape, chains)
+        self.count, self.dtype, self._control = shape[0], settings.problem.dtype, control
+        self.method = settings.method.name
 
-    def _tilts(self, v: Array, s: Array) -> Exponents:
-        return tilt_exponents(self.v + v, self.s + s, self.sums.box)
+    def with_quantities(self, of: Any) -> "ImportanceBackend":
+        return self._on(copy.copy(self), self.sums.with_quantities(of))
+
+    def with_ratios(self, log_ratio: Any, scores: bool) -> "ImportanceBackend":
+        if scores:
+            self._check_no_gradients("log_ratio")
+        return self._on(copy.copy(self), self.sums.with_ratios(log_ratio.T))
+
+    def reweighted(self, log_ratio: Any) -> "ImportanceBackend":
+        self._check_no_gradients("reweight")
+        return self._on(self.tilted(), self.sums.reweighted(log_ratio))
+
+    def observed(self, observation: Observation) -> "ImportanceBackend":
+        self._check_no_gradients("observe")
+        return self._on(self.tilted(), self.sums.reweighted(observation.log_likelihood))
+
+    @staticmethod
+    def _on(backend: "ImportanceBackend", sums: Sums) -> "ImportanceBackend":
+        backend.sums = sums
+        return backend
+
+    def _check_no_gradients(self, name: str) -> None:
+        if self._control:
+            raise ValueError(
+                f"{name} changes the weights, which makes grad_log_p wrong; leave that out"
+            )
 
     def _own_tilt(self) -> Exponents:
-        return self._memo.once("tilt", lambda: self._tilts(np.zeros((1, self.d)), np.zeros(1)))
-
-    def _weigh(
-        self, v: Array, s: Array, average: Callable[[Exponents], Averages]
-    ) -> tuple[Exponents, Averages]:
-        """Give the tilts, anchored near their weight, and their averages."""
-        tilts = self._tilts(v, s)
-        found = average(tilts)
-        # An outlier can put the box's peak so far from the weight that logarithms lose digits.
-        if (far := np.abs(found.log_total) > _FAR).any():
-            anchor = np.where(far[:, None], found.mean[:, : self.d], tilts.anchor)
-            tilts = tilt_at(anchor, self.v + v, self.s + s)
-            found = average(tilts)
-        return tilts, found
-
-    def own_total(self, exact: bool) -> tuple[Exponents, Array]:
-        """Give this model's tilt and its log total, in float64 if ``exact``."""
-        average = self.sums.moments if exact else partial(self.sums.average, request=Request())
-        none = np.zeros((1, self.d)), np.zeros(1)
-        tilt, found = self._memo.once(("total", exact), lambda: self._weigh(*none, average))
-        return tilt, found.log_total
+        return self._memo.once("tilt", lambda: self.exponents(self.linear()))
 
     def estimate(self, queries: Queries, fields: Wanted) -> Fields:
         if queries.exclude is not None:
@@ -95,8 +97,8 @@ class ImportanceBackend(Backend):
                 return found.log_total - log_totals + level
 
             out["log_density"] = log_density()
-            # As in `_weigh`, but here it is only cancelling that loses digits.
-            far = np.abs(found.log_total) > _FAR * np.maximum(np.abs(out["log_density"]), 1)
+            # As in `weigh`, but here it is only cancelling that loses digits.
+            far = np.abs(found.log_total) > FAR * np.maximum(np.abs(out["log_density"]), 1)
             if far.any():
                 both = add_at(
                     noise, tilt, np.where(far[:, None], found.mean[:, : self.d], both.anchor)
@@ -119,14 +121,14 @@ class ImportanceBackend(Backend):
         if "variance" in fields:
             out["variance"] = self.sums.average(exponents, about_mean).mean[:, :d]
         if "covariance" in fields:
-            out["covariance"] = self._scatter(exponents, about_mean, d, power=1)
+            out["covariance"] = self.scatter(exponents, about_mean, d, power=1)
         if "stderr" in fields:
             if self._control:
-                scatter = self._scatter(exponents, about_mean, 2 * d, power=2)
+                scatter = self.scatter(exponents, about_mean, 2 * d, power=2)
                 variances = self._control.variances(scatter, exponents.curvature)
             else:
                 variances = self.sums.moments(exponents, about_mean, power=2).mean[:, :d]
-            out["stderr"] = _stderr(variances, found.ess)
+            out["stderr"] = standard_errors(variances / found.ess[:, None], found.ess)
         return out
 
     def _noise(self, queries: Queries) -> Exponents:
@@ -172,69 +174,24 @@ class ImportanceBackend(Backend):
             out["score"] = _tweedie(queries, denoised)
         return out
 
-    def prepare_sweep(self, v: Array, s: Array) -> tuple[Array, Any]:
-        tilts, alone = self._weigh(v, s, partial(self.sums.average, request=Request(ess=True)))
-        return alone.ess, partial(self._sweep, tilts, alone.log_total)
+    def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Any]:
+        weighing = self.weigh(tilts, exact=False)
+        return weighing.found.ess, partial(self._sweep, weighing)
 
-    def _sweep(self, tilts: Exponents, log_totals: Array, queries: Queries) -> Fields:
-        noise = self._noise(queries)
-        found = self.sums.sweep(noise, tilts)
+    def _sweep(self, weighing: Weighing, queries: Queries) -> Fields:
+        noise, tilts, log_totals = (
+            self._noise(queries),
+            weighing.exponents,
+            weighing.found.log_total,
+        )
+        found = self.sums.sweep(noise, tilts, weighing.ratios)
         by_tilt = Exponents(*(field[:, None] for field in tilts))
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
         level = _log_normal(queries, noise.anchor)
         return out | {"log_density": found.log_total - log_totals[:, None] + level}
 
-    def _scatter(self, exponents: Exponents, request: Request, k: int, power: int) -> Array:
-        """Give the covariance of the first k values, under weights raised to ``power``."""
-        rows, columns = np.triu_indices(k)
-        upper = self.sums.scatter(exponents, request, k, power).mean
-        scatter = np.empty((len(upper), k, k))
-        scatter[:, rows, columns] = scatter[:, columns, rows] = upper
-        return scatter
-
-    def tilt_moments(self, v: Array, s: Array, covariance: bool = False) -> TiltMoments:
-        d, (own, own_total) = self.d, self.own_total(exact=True)
-        tilts, found = self._weigh(v, s, self.sums.moments)
-        if covariance:
-            spread = self._scatter(tilts, Request(centers=found.mean), d, power=1)
-            variances = np.einsum("tkk->tk", spread)
-        else:
-            spread = variances = self.sums.moments(tilts, Request(centers=found.mean)).mean
-        mean = found.mean
-        if covariance:
-            mean = mean[:, :d]
-
-        # δ(x) = v·x − s|x|²/2 is measured from the anchor, so that the divergence does not cancel.
-        anchor = tilts.anchor
-        delta = tilt_at(anchor, v, s)
-        log_ratio = found.log_total - own_total + value_at(own, anchor)
-        expected = value_at(delta, mean[:, :d]) - 0.5 * s * variances[:, :d].sum(axis=1)
-        log_normalizer = log_ratio - value_at(delta, np.zeros(d))
-        kl = np.maximum(expected - log_ratio, 0)
-        return TiltMoments(log_normalizer, kl, found.ess, mean, spread)
-
-    def tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
-        tilts = tilt_at(np.ascontiguousarray(moments.mean[:, : self.d]), self.v + v, self.s + s)
-        count = tail_length(self.sums.count) + 1
-        shapes, batch = np.empty(len(s)), max(1, 16 * self.batch_numbers // count)
-        for start in range(0, len(s), batch):
-            part = slice(start, start + batch)
-            largest = self.sums.largest(select(tilts, part), count)
-            shapes[part] = pareto_ks(largest, self.sums.threads)
-        variances = self.sums.moments(tilts, Request(centers=moments.mean), power=2).mean
-        return shapes, _stderr(variances, moments.ess)
-
-    def with_quantities(self, of: Any) -> "ImportanceBackend":
-        model = copy.copy(self)
-        model.sums = self.sums.with_quantities(of)
-        return model
-
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         return self.sums.draw(self._own_tilt(), n, rng)
-
-    def untilted_ess(self) -> float:
-        flat = tilt_exponents(np.zeros((1, self.d)), np.zeros(1), self.sums.box)
-        return float(self.sums.average(flat, Request(ess=True)).ess[0])
 
     def support(self) -> Array:
         return self.sums.box
@@ -283,11 +240,3 @@ def _top_weights(found: Averages, top: int) -> tuple[Array, Array]:
     padding = [(0, 0), (0, top - logs.shape[1])]
     rows = np.pad(found.top_rows, padding, constant_values=-1)
     return rows, np.pad(logs, padding, constant_values=-np.inf)
-
-
-def _stderr(variances: Array, ess: Array) -> Array:
-    """Give √Σr²(x − F)², from variances under the squared weights.
-
-    It falls to 0 just when one sample takes all the weight, so there it is reported as inf.
-    """
-    return np.where(ess[:, None] < 2, np.inf, np.sqrt(np.maximum(variances, 0) / ess[:, None]))

@@ -1,9 +1,12 @@
 """Gaussian mixtures, for which everything has a closed form."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._validation.checks import as_log_weights, check_some_weight, finite_array
+from .._validation.labels import check_names
 from .mixture_backend import MixtureBackend
 from .model import ScoreModel
 
@@ -18,6 +21,8 @@ class GaussianMixture(ScoreModel):
         Symmetric and positive definite.
     weights : array_like, shape (K,), optional
         Equal by default.
+    names : sequence of d str, optional
+        The coordinates' names.
 
     See Also
     --------
@@ -27,7 +32,12 @@ class GaussianMixture(ScoreModel):
     _backend: MixtureBackend
 
     def __init__(
-        self, means: ArrayLike, covariances: ArrayLike, weights: ArrayLike | None = None
+        self,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        names: Sequence[str] | None = None,
     ) -> None:
         means, covariances = finite_array("means", means), finite_array("covariances", covariances)
         if means.ndim != 2 or not means.size:
@@ -45,7 +55,7 @@ class GaussianMixture(ScoreModel):
             raise ValueError(
                 f"covariances must be symmetric and positive definite; number {bad.argmax()} is not"
             )
-        super().__init__(MixtureBackend(logs, means, variances, axes))
+        super().__init__(MixtureBackend(logs, means, variances, axes), check_names(names, (d,)))
 
     def _marginal(self, columns: list[int]) -> ScoreModel:
         return GaussianMixture(*self._backend.parameters(columns))

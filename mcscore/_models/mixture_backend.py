@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._runtime.types import Array
-from .._tilts.summary import TiltMoments
+from .._tilts.observation import Observation
+from .._tilts.summary import TiltMoments, Tilts
 from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted
+
+# Enough to find a quantile to rounding, even between components that are far apart.
+_HALVINGS = 70
 
 
 class _Components(NamedTuple):
@@ -23,7 +27,7 @@ class MixtureBackend(Backend):
     """Components given by their log weights, means, principal variances and principal axes."""
 
     def __init__(self, log_weights: Array, means: Array, variances: Array, axes: Array) -> None:
-        super().__init__(means.shape[1:], np.dtype(np.float64))
+        super().__init__(means.shape[1:])
         self._axes = axes
         self._base = _Components(_normalize(log_weights)[0], self._to_axes(means), variances)
 
@@ -84,7 +88,8 @@ class MixtureBackend(Backend):
         scaled = self._axes * (shares[..., None] * variances)[..., None, :]
         return between + (scaled @ self._axes.swapaxes(1, 2)).sum(axis=-3)
 
-    def prepare_sweep(self, v: Array, s: Array) -> tuple[Array, Any]:
+    def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Any]:
+        v, s, _ = tilts
         tilted = [self._tilted(self._components(), *tilt)[0] for tilt in zip(v, s, strict=True)]
 
         def sweep(queries: Queries) -> Fields:
@@ -93,27 +98,54 @@ class MixtureBackend(Backend):
 
         return np.full(len(s), np.inf), sweep
 
-    def tilt_moments(self, v: Array, s: Array, covariance: bool = False) -> TiltMoments:
+    def moments(self, v: Array | float = 0, covariance: bool = False) -> TiltMoments:
+        tilted, kl, _ = self._divergence(np.zeros(self.d) + v, 0)
+        shares, centers = np.exp(tilted.log_weights), self._from_axes(tilted.means)
+        spread = self._covariance(shares, centers - shares @ centers, tilted.variances)
+        return TiltMoments(
+            kl, np.inf, shares @ centers, spread if covariance else spread.diagonal()
+        )
+
+    def _divergence(self, v: Array, s: float) -> tuple[_Components, float, float]:
+        """Add a tilt, and give its KL divergence and log normaliser too."""
+        tilted, log_normalizer = self._tilted(self._components(), v, s)
+        logs, means, variances = tilted
+        gains = (means * (v @ self._axes - 0.5 * s * means) - 0.5 * s * variances).sum(axis=1)
+        return tilted, max(np.exp(logs) @ gains - log_normalizer, 0), log_normalizer
+
+    def describe_tilts(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
         rows = []
-        for slope, curvature in zip(v, s, strict=True):
-            (logs, means, variances), log_normalizer = self._tilted(
-                self._components(), slope, curvature
-            )
+        for v, s in zip(tilts.v, tilts.s, strict=True):
+            (logs, means, variances), kl, log_normalizer = self._divergence(v, s)
             shares, centers = np.exp(logs), self._from_axes(means)
-            mean = shares @ centers
-            spread = self._covariance(shares, centers - mean, variances)
-            expected = slope @ mean - 0.5 * curvature * (mean @ mean + spread.trace())
-            kl = max(expected - log_normalizer, 0)
+            along, mean = np.einsum("kj,kij->ki", variances, self._axes**2), shares @ centers
+            std = np.sqrt(shares @ (along + (centers - mean) ** 2))
             rows.append(
-                (log_normalizer, kl, np.inf, mean, spread if covariance else spread.diagonal())
+                (log_normalizer, kl, mean, std, _quantiles(shares, centers, along**0.5, levels))
             )
-        return TiltMoments(*map(np.array, zip(*rows, strict=True)))
+        names = "log_normalizer", "kl", "mean", "std", "quantiles"
+        out = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+        out |= {"ess": np.full(len(rows), np.inf), "pareto_k": np.full(len(rows), -np.inf)}
+        out |= {"stderr": np.zeros_like(out["mean"]), "trusted": np.ones(out["mean"].shape, bool)}
+        return out | {"quantile_stderr": np.zeros_like(out["quantiles"])}
 
-    def tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
-        return np.full(len(s), -np.inf), np.zeros_like(moments.mean)
-
-    def with_quantities(self, of: Any) -> Backend:
-        raise ValueError("of gives quantities at the samples, and a GaussianMixture has none")
+    def observed(self, observation: Observation) -> "MixtureBackend":
+        """Work on square roots of the covariances, which stay accurate however small the noise."""
+        logs, means, variances = self._base
+        centers, roots = self._from_axes(means), self._axes * np.sqrt(variances)[:, None]
+        left, gains, right = np.linalg.svd(observation.read(roots.swapaxes(1, 2)))
+        misses = np.einsum(
+            "kij,kj->ki", right, observation.y / observation.noise - observation.read(centers)
+        )
+        rank, roots = gains.shape[1], roots @ left
+        spreads = np.ones(misses.shape)
+        spreads[:, :rank] = np.hypot(1, gains)
+        logs = logs - (0.5 * (misses / spreads) ** 2 + np.log(spreads)).sum(axis=1)
+        roots[..., :rank] /= spreads[:, None, :rank]
+        moves = gains * (misses / spreads)[:, :rank]
+        centers = centers + np.einsum("kij,kj->ki", roots[..., :rank], moves)
+        axes, deviations, _ = np.linalg.svd(roots)
+        return MixtureBackend(logs, centers, deviations**2, axes).tilted(self.v, self.s)
 
     def parameters(self, columns: list[int]) -> tuple[Array, Array, Array]:
         """Give the means, covariances and weights of some coordinates."""
@@ -144,6 +176,27 @@ class MixtureBackend(Backend):
 
     def describe(self) -> list[str]:
         return [f"components={len(self._axes)}"]
+
+
+def _quantiles(shares: Array, centers: Array, deviations: Array, levels: Array) -> Array:
+    """Give each coordinate's quantiles (Q, d), by bisection between those of the components."""
+    if not len(levels):
+        return np.empty((0, centers.shape[1]))
+    from scipy.special import ndtr, ndtri
+
+    # Upper quantiles are lower ones of the mirror image, where the tail does not round to 1.
+    signs, tails = (
+        np.where(levels > 0.5, -1, 1)[:, None, None],
+        np.minimum(levels, 1 - levels)[:, None],
+    )
+    centers = signs * centers
+    each = centers + ndtri(np.maximum(tails, 1e-300))[:, None] * deviations
+    low, high = each.min(axis=1), each.max(axis=1)
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        reached = shares @ ndtr((middle[:, None] - centers) / deviations) >= tails
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return signs[:, 0] * np.where(tails > 0, high, -np.inf)
 
 
 def _normalize(logs: Array) -> tuple[Array, Array]:

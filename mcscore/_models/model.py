@@ -3,6 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,17 +13,29 @@ from .._runtime.types import Array, Seed, Tensor
 from .._sampling.diffusion import sample_model
 from .._sampling.schedule import Plan
 from .._tilts.mean_matching import solve_for_mean
-from .._tilts.summary import enough_ess, summarize, warn_of_tilts
+from .._tilts.observation import Observation, check_observation
+from .._tilts.summary import Tilts, enough_ess, summarize, warn_of_tilts
 from .._validation import shapes
-from .._validation.checks import as_real, check_finite, check_result_size, whole_number
+from .._validation.checks import (
+    as_real,
+    check_finite,
+    check_one_each,
+    check_result_size,
+    quantile_levels,
+    whole_number,
+)
+from .._validation.labels import Names, by_name, by_row, unlabel
 from . import batches
 from .backend import ESTIMATE_FIELDS, Backend
 from .results import Estimate, TiltSummary
 
 Model = TypeVar("Model", bound="ScoreModel")
+Named = ArrayLike | Mapping[str, ArrayLike]
 
 # Exact draws that show a sampler the finest scale of the model.
 _SCOUTS = 500
+# The entries of v that a repr shows.
+_SHOWN = 8
 
 
 class ScoreModel(ABC):
@@ -36,10 +49,17 @@ class ScoreModel(ABC):
     A query ``u`` has shape batch + event. ``sigma`` and ``alpha`` broadcast against the batch,
     or have as many axes as ``u`` with length 1 on the event's. ``alpha=None`` means √(1 − σ²)
     and needs σ in [0, 1]; ``alpha=1`` is the variance-exploding form.
+
+    If the model has ``names``, a Series or DataFrame with those labels is matched by label.
     """
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, names: Names | None) -> None:
+        self._backend, self._names = backend, names
+
+    @property
+    def names(self) -> Names | None:
+        """The names of the coordinates, in flattened order, or None."""
+        return self._names
 
     @property
     def event_shape(self) -> tuple[int, ...]:
@@ -64,8 +84,16 @@ class ScoreModel(ABC):
     def __repr__(self) -> str:
         facts = [f"event_shape={self.event_shape}", *self._backend.describe()]
         if self.s or self.v.any():
-            facts += [f"v={np.array2string(self.v, separator=', ', threshold=8)}", f"s={self.s:g}"]
+            facts += [f"v={self._show_v()}", f"s={self.s:g}"]
         return f"<{type(self).__name__}: {', '.join(facts)}>"
+
+    def _show_v(self) -> str:
+        v = self._backend.v
+        if self.names is None and (len(v) <= _SHOWN or v.all()):
+            return np.array2string(self.v, separator=", ", threshold=_SHOWN)
+        tilted = np.flatnonzero(v)
+        shown = [f"{self.names[k] if self.names else int(k)!r}: {v[k]:g}" for k in tilted[:_SHOWN]]
+        return "{" + ", ".join(shown + ["..."] * (len(tilted) > _SHOWN)) + "}"
 
     def denoise(
         self,
@@ -191,18 +219,18 @@ class ScoreModel(ABC):
             backend.row_count("top")
             fields["top_rows"] = fields["top_log_weights"] = (whole_number("top", top, least=1),)
         if of is not None:
-            backend, fields["expected"] = (
-                backend.with_quantities(of),
-                (math.prod(np.shape(of)[1:]),),
-            )
+            backend, of_names = _with_quantities(backend, of)
+            fields["expected"] = (len(of_names),)
+        u = self._by_name("u", u)
         return Estimate(**batches.answer(backend, u, sigma, alpha, exclude, fields))
 
-    def tilt(self: Model, v: ArrayLike = 0, s: float = 0) -> Model:
+    def tilt(self: Model, v: Named = 0, s: float = 0) -> Model:
         """Give the model of p(x)·exp(v·x − s|x|²/2), which shares all that this one has built.
 
         Parameters
         ----------
-        v : array_like, scalar or shape event
+        v : array_like, scalar or shape event, or dict
+            A dict goes by the model's names, and the rest are 0.
         s : float
             At least 0. Tilts of tilts add.
 
@@ -210,19 +238,63 @@ class ScoreModel(ABC):
         -------
         ScoreModel
         """
-        tilted = copy.copy(self)
-        tilted._backend = self._backend.tilted(*shapes.one_tilt(v, s, self.event_shape))
-        return tilted
+        v = self._by_name("v", v, rest=0)
+        return self._with(self._backend.tilted(*shapes.one_tilt(v, s, self.event_shape)))
+
+    def reweight(self: Model, log_ratio: ArrayLike) -> Model:
+        """Give the model of p(x)·exp(log_ratio), which shares this one's samples and index.
+
+        Parameters
+        ----------
+        log_ratio : array_like, shape (N,)
+            At each sample, up to a constant: a new log prior less the old, a multiple of the log
+            likelihood, or ``-inf`` outside a class.
+
+        Returns
+        -------
+        ScoreModel
+        """
+        log_ratio = _log_ratios(self._backend, "reweight", log_ratio)
+        check_one_each("log_ratio", log_ratio.shape, self._backend.row_count("reweight"))
+        return self._with(self._backend.reweighted(log_ratio))
+
+    def observe(
+        self: Model,
+        y: Named,
+        noise: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        matrix: ArrayLike | None = None,
+    ) -> Model:
+        """Give the model of X given y = AX + noise·Z. For a mixture it is exact.
+
+        Parameters
+        ----------
+        y : array_like, shape event or (m,), or dict
+            A dict observes just the coordinates that it names.
+        noise : array_like, scalar or shaped like ``y``
+            Standard deviations, above 0.
+        mask : array_like of bool, shape event, optional
+            The coordinates that are seen. The others of ``y`` are ignored, even if NaN.
+        matrix : array_like, shape (m, d), optional
+            A. Without it or ``mask``, every coordinate is seen.
+
+        Returns
+        -------
+        ScoreModel
+        """
+        return self._with(self._backend.observed(self._observation(y, noise, mask, matrix)))
 
     def sweep(
         self,
         points: ArrayLike,
         sigmas: ArrayLike,
         *,
-        v: ArrayLike = 0,
+        v: Named = 0,
         s: ArrayLike = 0,
         alpha: ArrayLike | None = None,
         progress: bool = False,
+        log_ratio: ArrayLike | None = None,
     ) -> Estimate:
         """Evaluate every point at every noise level under every tilt.
 
@@ -230,11 +302,13 @@ class ScoreModel(ABC):
         ----------
         points : array_like, shape (M,) + event
         sigmas, alpha : array_like, scalar or shape (S,)
-        v : array_like, scalar, shape event or shape (T,) + event
+        v : array_like, scalar, shape event or shape (T,) + event, or dict
         s : array_like, scalar or shape (T,)
-            The tilts, which add to this model's own.
+            The tilts, which add to this model's own. In a dict, a name has a number or (T,).
         progress : bool
             Whether to show a bar on standard error.
+        log_ratio : array_like, shape (N,) or (T, N), optional
+            More log weight for each sample, as in `reweight`. It adds to ``v`` and ``s``.
 
         Returns
         -------
@@ -246,23 +320,35 @@ class ScoreModel(ABC):
         ReliabilityWarning
             If a tilt's ESS is under min(100, half the untilted ESS).
         """
-        v, s = shapes.tilts(v, s, self.event_shape)
-        fields, ess = batches.sweep(self._backend, points, sigmas, alpha, v, s, progress)
-        warn_of_tilts(enough_ess(self._backend, ess), ess)
+        backend, tilts = self._tilts(self._backend, v, s, log_ratio, scores=True)
+        points = self._by_name("points", points)
+        fields, ess = batches.sweep(backend, points, sigmas, alpha, tilts, progress)
+        warn_of_tilts(enough_ess(backend, ess), ess)
         return Estimate(**fields)
 
     def summary(
-        self, *, v: ArrayLike = 0, s: ArrayLike = 0, of: ArrayLike | None = None
+        self,
+        *,
+        v: Named = 0,
+        s: ArrayLike = 0,
+        of: Any = None,
+        log_ratio: ArrayLike | None = None,
+        quantiles: ArrayLike | None = None,
     ) -> TiltSummary:
         """Describe the distribution under each tilt, and say whether to trust that.
 
         Parameters
         ----------
-        v : array_like, scalar, shape event or shape (T,) + event
+        v : array_like, scalar, shape event or shape (T,) + event, or dict
         s : array_like, scalar or shape (T,)
-            The tilts, which add to this model's own.
+            The tilts, which add to this model's own. In a dict, a name has a number or (T,).
         of : array_like, shape (N, k), optional
-            Other quantities at the samples, for ``mean`` and ``std`` to describe.
+            Other quantities at the samples, to describe in place of the coordinates. They take
+            the same forms as samples do.
+        log_ratio : array_like, shape (N,) or (T, N), optional
+            More log weight for each sample, as in `reweight`. It adds to ``v`` and ``s``.
+        quantiles : array_like, shape (Q,), optional
+            Probabilities at which to add quantiles and their errors.
 
         Returns
         -------
@@ -272,22 +358,30 @@ class ScoreModel(ABC):
         Warns
         -----
         ReliabilityWarning
-            If a tilt is not ``reliable``.
+            If a tilt is not ``reliable``, or under one that is, a quantity in ``of`` is not
+            ``trusted``.
         """
-        rows = summarize(self._backend, *shapes.tilts(v, s, self.event_shape), of)
-        reliable = rows.pop("reliable")
-        warn_of_tilts(reliable, rows["ess"])
-        return TiltSummary(reliable=reliable, **{n: a.astype(self.dtype) for n, a in rows.items()})
+        levels = quantile_levels(quantiles)
+        backend, of_names = (
+            (self._backend, None) if of is None else _with_quantities(self._backend, of)
+        )
+        backend, tilts = self._tilts(backend, v, s, log_ratio, scores=False)
+        rows = summarize(backend, tilts, None if of_names is None else len(of_names), levels)
+        believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0))
+        doubtful = [name for k, name in enumerate(of_names or ()) if not believed[k]]
+        warn_of_tilts(rows["reliable"], rows["ess"], doubtful)
+        rows = {name: a if a.dtype == bool else a.astype(self.dtype) for name, a in rows.items()}
+        return TiltSummary(**rows, names=self.names, of_names=of_names)
 
-    def tilt_to_mean(self: Model, mean: ArrayLike, *, s: float = 0) -> Model:
+    def tilt_to_mean(self: Model, mean: Named, *, s: float = 0) -> Model:
         """Find the tilt that has a given mean.
 
         For s = 0, this is the distribution with that mean that is nearest in KL divergence.
 
         Parameters
         ----------
-        mean : array_like, scalar or shape event
-            NaN leaves a coordinate free, and adds no v on it.
+        mean : array_like, scalar or shape event, or dict
+            NaN leaves a coordinate free, and adds no v on it. So does a dict that leaves it out.
         s : float
             A quadratic tilt to add first.
 
@@ -300,15 +394,15 @@ class ScoreModel(ABC):
         ValueError
             If no tilt of the samples has that mean.
         """
-        target = as_real("mean", mean).astype(np.float64)
+        target = as_real("mean", self._by_name("mean", mean, rest=np.nan)).astype(np.float64)
         if target.shape not in ((), self.event_shape):
             raise ValueError(f"mean must have shape {self.event_shape}; found {target.shape}")
         check_finite("mean", np.where(np.isnan(target), 0, target))
         start = self.tilt(s=s)
 
         def moments(v: Array) -> tuple[float, Array, Array]:
-            found = start._backend.tilt_moments(v[None], np.zeros(1), covariance=True)
-            return found.kl[0], found.mean[0], found.spread[0]
+            found = start._backend.moments(v, covariance=True)
+            return found.kl, found.mean, found.spread
 
         target = np.broadcast_to(target, self.event_shape).ravel()
         return start.tilt(
@@ -353,10 +447,8 @@ class ScoreModel(ABC):
             If the model's ESS is under min(100, half the untilted ESS).
         """
         shape = self._drawn_shape(n)
-        moments = self._backend.own_moments()
-        center, spread = (
-            a[0, : self._backend.d].reshape(shape[1:]) for a in (moments.mean, moments.spread)
-        )
+        _, ess, center, spread = self._backend.moments()
+        center, spread = center.reshape(shape[1:]), spread.reshape(shape[1:])
         points = sample_model(
             lambda u, sigma, alpha: self.denoise(u, sigma, alpha=alpha),
             shape,
@@ -366,7 +458,7 @@ class ScoreModel(ABC):
             rng,
             progress,
         )
-        warn_of_tilts(enough_ess(self._backend, moments.ess), moments.ess)
+        warn_of_tilts(enough_ess(self._backend, np.array([ess])), np.array([ess]))
         return points.astype(self.dtype) if isinstance(points, np.ndarray) else points
 
     def draw(self, n: int, *, rng: Seed = None) -> Array:
@@ -387,13 +479,39 @@ class ScoreModel(ABC):
             If the model's ESS is under min(100, half the untilted ESS).
         """
         shape = self._drawn_shape(n)
-        ess, _ = self._backend.prepare_sweep(np.zeros((1, self._backend.d)), np.zeros(1))
+        ess, _ = self._backend.prepare_sweep(self._backend.linear())
         warn_of_tilts(enough_ess(self._backend, ess), ess)
         points = self._backend.draw(shape[0], np.random.default_rng(rng))
         return points.reshape(shape).astype(self.dtype, copy=False)
 
+    def _with(self: Model, backend: Backend) -> Model:
+        model = copy.copy(self)
+        model._backend = backend
+        return model
+
+    def _by_name(self, name: str, value: Any, rest: float | None = None) -> Any:
+        return by_name(name, value, self.names, self.event_shape, rest)
+
+    def _tilts(
+        self, backend: Backend, v: Any, s: Any, log_ratio: Any, scores: bool
+    ) -> tuple[Backend, Tilts]:
+        v = self._by_name("v", v, rest=0)
+        if log_ratio is None:
+            return backend, Tilts(*shapes.tilts(v, s, self.event_shape))
+        log_ratio = _log_ratios(backend, "log_ratio", log_ratio).reshape(-1, backend.count)
+        v, s = shapes.tilts(v, s, self.event_shape, len(log_ratio))
+        rows = np.broadcast_to(np.arange(len(log_ratio)), len(s))
+        return backend.with_ratios(log_ratio, scores), Tilts(v, s, rows)
+
+    def _observation(self, y: Any, noise: Any, mask: Any, matrix: Any) -> Observation:
+        if matrix is None:
+            if (ordered := self._by_name("y", y, rest=np.nan)) is not y and mask is None:
+                mask = self._by_name("y", dict.fromkeys(y.keys(), 1), rest=0) > 0
+            y, noise = ordered, self._by_name("noise", noise, rest=np.nan)
+        return check_observation(y, noise, mask, matrix, self.event_shape)
+
     def _field(self, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any) -> Array:
-        fields = batches.shaped(self._backend, name)
+        u, fields = self._by_name("u", u), batches.shaped(self._backend, name)
         return batches.answer(self._backend, u, sigma, alpha, exclude, fields)[name]
 
     def _drawn_shape(self, n: int) -> tuple[int, ...]:
@@ -404,6 +522,24 @@ class ScoreModel(ABC):
     @abstractmethod
     def _marginal(self, columns: list[int]) -> "ScoreModel":
         """Give the model of some coordinates of the flattened event, with this tilt built in."""
+
+
+def _with_quantities(backend: Backend, of: Any) -> tuple[Backend, Names]:
+    values, names, _ = unlabel("of", of)
+    backend, k = backend.with_quantities(values), math.prod(np.shape(values)[1:])
+    return backend, names or tuple(f"of[{j}]" for j in range(k))
+
+
+def _log_ratios(backend: Backend, name: str, log_ratio: Any) -> Any:
+    """Give an array (N,) or (T, N). A Dask array stays one."""
+    count, log_ratio = backend.row_count(name), by_row(log_ratio)
+    log_ratio = log_ratio if hasattr(log_ratio, "rechunk") else as_real("log_ratio", log_ratio)
+    if log_ratio.ndim not in (1, 2) or log_ratio.shape[-1] != count:
+        raise ValueError(
+            f"log_ratio must have shape ({count},), one for each sample, or (tilts, {count}); "
+            f"found {log_ratio.shape}"
+        )
+    return log_ratio
 
 
 def backend_of(model: ScoreModel) -> Backend:

@@ -1,8 +1,9 @@
 """What models return."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import InitVar, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -11,18 +12,38 @@ from .._runtime.types import Array
 if TYPE_CHECKING:
     import pandas as pd
 
+    _Asked: TypeAlias = Array | None
+    _Names: TypeAlias = tuple[str, ...] | None
+else:
+    # Arguments, not fields, so that `asdict` of a result has no None that it did not always have.
+    _Asked = _Names = InitVar[Any]
+
 # A printed summary leaves out the middle of anything longer or wider.
 _MOST_ROWS, _MOST_COLUMNS = 60, 20
 
 
-def _hide_absent(result: object, *names: str) -> None:
-    """Leave None to the class, so that ``vars(result)`` holds only what was asked for."""
-    for name in names:
-        if getattr(result, name) is None:
-            object.__delattr__(result, name)
+def _keep(result: object, **asked: "Array | None") -> None:
+    """Store what was asked for. The rest stay None on the class, out of ``vars`` and ``asdict``."""
+    vars(result).update({name: array for name, array in asked.items() if array is not None})
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+class _Labels:
+    """Keeps names in slots, so that ``vars`` of a result holds only arrays."""
+
+    __slots__ = ("_names", "_of_names")
+
+
+class _Label:
+    """One of those slots, as an optional argument and a read-only attribute."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._slot = f"_{name}"
+
+    def __get__(self, result: object, owner: type) -> Any:
+        return None if result is None else getattr(result, self._slot, None)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Estimate:
     """The denoiser and score at a batch of queries, with diagnostics.
 
@@ -63,14 +84,18 @@ class Estimate:
     sigma: Array
     covariance: Array | None = None
     stderr: Array | None = None
-    top_rows: Array | None = None
-    top_log_weights: Array | None = None
-    entropy: Array | None = None
-    variance: Array | None = None
-    expected: Array | None = None
+    top_rows: _Asked = None
+    top_log_weights: _Asked = None
+    entropy: _Asked = None
+    variance: _Asked = None
+    expected: _Asked = None
 
-    def __post_init__(self) -> None:
-        _hide_absent(self, "top_rows", "top_log_weights", "entropy", "variance", "expected")
+    def __post_init__(self, *asked: Array | None) -> None:
+        names = "top_rows", "top_log_weights", "entropy", "variance", "expected"
+        _keep(self, **dict(zip(names, asked, strict=True)))
+
+    def __repr__(self) -> str:
+        return f"Estimate({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     @cached_property
     def noise(self) -> Array:
@@ -82,7 +107,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TiltSummary:
+class TiltSummary(_Labels):
     """What each of T tilts does to a distribution, and whether to trust the answer.
 
     Attributes
@@ -91,20 +116,27 @@ class TiltSummary:
     s : ndarray, shape (T,)
         The tilts, as they were asked for.
     log_normalizer : ndarray, shape (T,)
-        log E[exp(v·X − s|X|²/2)] under the model that was asked.
+        log E[exp(v·X − s|X|²/2)] under the model that was asked, with any log ratio too.
     mean, std : ndarray, shape (T,) + event, or (T, k) with ``of``
         The tilted mean and standard deviation.
     stderr : ndarray, shaped like ``mean``
-        The Monte-Carlo error of ``mean`` for independent samples; ``inf`` where ``ess`` < 2.
+        The Monte-Carlo error of ``mean``; ``inf`` where ``ess`` < 2.
     kl : ndarray, shape (T,)
         The KL divergence of the tilted model from the one that was asked.
     ess : ndarray, shape (T,)
-        The effective sample size; ``inf`` for an exact model.
+        The effective sample size; ``inf`` for an exact model. With chains, it is divided by the
+        longest autocorrelation time of any coordinate.
     pareto_k : ndarray, shape (T,)
         The shape of the weights' upper tail: ``-inf`` if it is flat or the model is exact,
         ``inf`` if it is too short to fit.
     reliable : ndarray of bool, shape (T,)
         Whether ``pareto_k`` ≤ 0.7 and ``ess`` ≥ min(100, half the untilted ESS).
+    trusted : ndarray of bool, shaped like ``mean``
+        Whether each mean and its ``stderr`` rest on enough independent draws to be believed.
+    quantiles, quantile_stderr : ndarray, shape (T, Q) + the shape of one mean, or None
+        The quantiles that were asked for, and their Monte-Carlo errors.
+    names, of_names : tuple of str, or None
+        The names of the model's coordinates, and of the quantities ``of``.
     """
 
     v: Array
@@ -117,35 +149,57 @@ class TiltSummary:
     ess: Array
     pareto_k: Array
     reliable: Array
+    trusted: Array | None = None
+    quantiles: _Asked = None
+    quantile_stderr: _Asked = None
+    names: _Names = cast(Any, _Label())
+    of_names: _Names = cast(Any, _Label())
+
+    def __post_init__(self, *optional: Any) -> None:
+        quantiles, quantile_stderr, names, of_names = optional
+        _keep(self, quantiles=quantiles, quantile_stderr=quantile_stderr)
+        self.__setstate__(({}, {"_names": names, "_of_names": of_names}))
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        for name, value in (state[0] | state[1]).items():
+            object.__setattr__(self, name, value)
 
     def __len__(self) -> int:
         return len(self.s)
 
     def __repr__(self) -> str:
-        return self.to_frame().to_string(
+        unnamed = not self.of_names or self.of_names[0] == "of[0]"
+        described = None if unnamed else self.of_names
+        if self.names and self.of_names and unnamed:
+            described = tuple(map(str, range(len(self.of_names))))
+        frame = self.to_frame(self.names, described)
+        if self.trusted is not None:
+            frame["trusted"] = self.trusted.all(axis=tuple(range(1, self.trusted.ndim)))
+        return frame.to_string(
             index=False, float_format="{:.5g}".format, max_rows=_MOST_ROWS, max_cols=_MOST_COLUMNS
         )
 
     def to_frame(
-        self, names: "list[str] | None" = None, of_names: "list[str] | None" = None
+        self, names: "Sequence[Any] | None" = None, of_names: "Sequence[Any] | None" = None
     ) -> "pd.DataFrame":
         """Give a table with a row for each tilt.
 
         Parameters
         ----------
         names : list of str, optional
-            The names of the d coordinates, for headers such as ``v_tau``. Numbers by default.
+            The names of the d coordinates, for headers such as ``v_tau``. Numbers by default;
+            pass the attribute ``names`` for the model's.
         of_names : list of str, optional
             The names of what ``mean`` and ``std`` describe, if that is not the coordinates.
 
         Returns
         -------
         pandas.DataFrame
-            Every attribute but ``stderr``, with a column for each coordinate.
+            The attributes up to ``reliable``, without ``stderr``, and by coordinate.
         """
         import pandas as pd
 
-        def spread(field: str, labels: "list[str] | None") -> dict[str, Array]:
+        def spread(field: str, labels: "Sequence[Any] | None") -> dict[str, Array]:
             array = getattr(self, field)
             if array.ndim == 1 and labels is None:
                 return {field: array}
@@ -155,6 +209,8 @@ class TiltSummary:
             return {f"{field}_{labels[i] if labels else i}": c for i, c in enumerate(columns)}
 
         described = names if of_names is None else of_names
+        if names is self.names is not None and of_names is None:
+            described = self.of_names or names
         labels = {"v": names, "mean": described, "std": described}
         fields = ["v", "s", "log_normalizer", "mean", "std", "kl", "ess", "pareto_k", "reliable"]
         return pd.DataFrame(

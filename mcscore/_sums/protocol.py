@@ -1,5 +1,6 @@
 """What a model needs from its samples, wherever they are."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ class Request(NamedTuple):
     top: int = 0  # how many of the largest weights to give
     exclude: Array | None = None  # (M,): a row that each query leaves out, or −1
     centers: Array | None = None  # (M, k): to average squared distances from, in place of values
+    ratios: Array | None = None  # (M,): the row of `Sums.with_ratios` that each query adds
 
     @property
     def plain(self) -> bool:
@@ -24,8 +26,9 @@ class Request(NamedTuple):
 
     def select(self, queries: Array) -> "Request":
         """Give the request for some of the queries."""
-        exclude, centers = (None if a is None else a[queries] for a in (self.exclude, self.centers))
-        return self._replace(exclude=exclude, centers=centers)
+        each = {"exclude": self.exclude, "centers": self.centers, "ratios": self.ratios}
+        changes: dict[str, Any] = {name: a[queries] for name, a in each.items() if a is not None}
+        return self._replace(**changes)
 
 
 MEANS = Request()
@@ -45,8 +48,8 @@ class Sums(Protocol):
     def average(self, queries: Exponents, request: Request) -> Averages:
         """Average the values by the fastest method. A field that is not asked for is arbitrary."""
 
-    def sweep(self, points: Exponents, tilts: Exponents) -> Averages:
-        """Average the values under each tilt's exponent plus each point's: a (T, M) batch."""
+    def sweep(self, points: Exponents, tilts: Exponents, ratios: Array | None) -> Averages:
+        """Average under each tilt, with any log ratio, plus each point: a (T, M) batch."""
 
     def moments(self, queries: Exponents, request: Request = MEANS, power: int = 1) -> Averages:
         """As `average`, in float64 and dropping almost nothing. Weights are raised to ``power``."""
@@ -57,9 +60,6 @@ class Sums(Protocol):
     def exponents_at(self, query: Exponents, rows: Array) -> Array:
         """Give log w + ℓ(x) for one query at some rows, and −inf at −1."""
 
-    def largest(self, queries: Exponents, count: int) -> Array:
-        """Give the ``count`` largest log w + ℓ(x) for each query, in ascending order."""
-
     def nearest(self, queries: Exponents, exclude: Array | None) -> tuple[Array, Array]:
         """Give the largest ℓ(x) for each query, ignoring w, and the first x that has it."""
 
@@ -68,3 +68,12 @@ class Sums(Protocol):
 
     def with_quantities(self, quantities: Any) -> "Sums":
         """Give the same samples with ``quantities`` after their values."""
+
+    def with_ratios(self, by_row: Any) -> "Sums":
+        """Give the same samples with log ratios for queries to add, (N, R)."""
+
+    def reweighted(self, change: Any) -> "Sums":
+        """Give the same samples with more log weight: (N,), or a function of points (n, d)."""
+
+    def reduce(self, call: Callable[[Any, int], Any], combine: Callable[[list[Any]], Any]) -> Any:
+        """Give ``combine([call(shard, number), ...])``, where each shard is a `LocalSums`."""

@@ -59,7 +59,7 @@ class SampleStore:
         first_row: int = 0,
     ) -> None:
         self._raw, self._scale, self._shift = raw, scale, shift
-        self._rows, self._first_row, self.point_layouts = rows, first_row, Memo()
+        self._rows, self.first_row, self.point_layouts = rows, first_row, Memo()
         (self.given_count, self.d), self.count = raw.shape, len(raw if rows is None else rows)
         bounds, middle, spread = self._survey(raw)
         with np.errstate(over="ignore"):
@@ -114,11 +114,11 @@ class SampleStore:
 
     def rows_at(self, positions: Array) -> Array:
         """Give the samples' row numbers in the caller's array. −1 stays."""
-        return np.where(positions < 0, -1, self._first_row + np.asarray(self._row(positions)))
+        return np.where(positions < 0, -1, self.first_row + np.asarray(self._row(positions)))
 
     def positions_of(self, rows: Array) -> Array:
         """Give the positions of rows of the caller's array, or −1 for any that are not here."""
-        rows = rows - self._first_row
+        rows = rows - self.first_row
         found = rows if self._rows is None else np.searchsorted(self._rows, rows)
         found = np.clip(found, 0, self.count - 1)
         return np.where(self._row(found) == rows, found, -1)
@@ -126,6 +126,12 @@ class SampleStore:
     def given_points(self, columns: list[int] | slice = np.s_[:]) -> Array:
         """Give some coordinates of every row, absent ones too, in float64."""
         return self._scaled(self._raw[:, columns])
+
+    def columns(self, some: range) -> Array:
+        """Give some of the values, as a row for each with a column for each sample."""
+        points = self._scaled(self.present(self._raw[:, some.start : some.stop]))
+        others = self.others[:, max(some.start - self.d, 0) : max(some.stop - self.d, 0)]
+        return np.ascontiguousarray(np.vstack([points.T, self.present(others).T]))
 
     def points(self, positions: Array | slice) -> Array:
         """Give some of the samples in float64."""

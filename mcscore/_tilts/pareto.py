@@ -13,19 +13,22 @@ _LOG_TINY = math.log(np.finfo(np.float64).tiny)
 _FLAT = 1e-12
 
 
-def tail_length(count: int) -> int:
-    """Give the number of weights that Pareto-smoothed importance sampling fits."""
-    return math.ceil(min(count / 5, 3 * math.sqrt(count)))
+def tail_length(count: float, time: float = 1) -> int:
+    """Give the number of weights that Pareto-smoothed importance sampling fits.
+
+    ``time`` is their autocorrelation time.
+    """
+    return math.ceil(min(count / 5, 3 * math.sqrt(count * time)))
 
 
-def pareto_ks(largest: Array, threads: int | None) -> Array:
-    """Apply `_pareto_k` to each row."""
+def pareto_ks(largest: list[Array], threads: int | None) -> Array:
+    """Apply `_pareto_k` to each."""
     shapes = np.empty(len(largest))
 
     def task(start: int, stop: int) -> None:
         shapes[start:stop] = [_pareto_k(row) for row in largest[start:stop]]
 
-    run(task, len(largest), 400 * largest.shape[1], threads)
+    run(task, len(largest), 400 * len(largest[0]), threads)
     return shapes
 
 
@@ -36,12 +39,17 @@ def _pareto_k(largest: Array) -> float:
         return -np.inf
     threshold = max(logs[0], _LOG_TINY)
     tail = logs[logs > threshold]
-    if len(tail) < _SHORTEST_TAIL:
-        return np.inf
-    if tail[0] >= -_FLAT:
-        return -np.inf
-    with np.errstate(all="ignore"):
-        k = _generalized_pareto_shape(np.exp(tail) * -np.expm1(threshold - tail))
+    k = np.inf
+    if len(tail) >= _SHORTEST_TAIL:
+        if tail[0] >= -_FLAT:
+            return -np.inf
+        with np.errstate(all="ignore"):
+            k = _generalized_pareto_shape(np.exp(tail) * -np.expm1(threshold - tail))
+    # A few weights above many equal ones have no shape, and do no harm if they are not far above.
+    if not k <= 0.5 and len(logs) > max(2 * len(tail), _SHORTEST_TAIL):
+        weights = np.exp(logs)
+        if 2 * weights.sum() ** 2 >= len(logs) * np.square(weights).sum():
+            return -np.inf
     return k if math.isfinite(k) else np.inf
 
 

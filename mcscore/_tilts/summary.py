@@ -1,82 +1,102 @@
 """Describes a distribution under each of many tilts, and says whether to trust that."""
 
+import copy
 import math
 import warnings
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .._runtime.memo import Memo
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
-from .._validation.checks import check_result_size
+from .._validation.checks import check_result_size, listing
 from .._validation.reliability import ReliabilityWarning
+from .errors import ENOUGH_ESS, LARGEST_K
 
-ENOUGH_ESS = 100
-LARGEST_K = 0.7
+Self = TypeVar("Self", bound="Tiltable")
+
 _MOST_TILTS_AT_ONCE = 256
+_ROW_FIELDS = ("log_normalizer", "kl", "ess", "pareto_k")
+_COLUMN_FIELDS = ("mean", "std", "stderr", "trusted")
+QUANTILE_FIELDS = ("quantiles", "quantile_stderr")
+
+
+class Tilts(NamedTuple):
+    """T tilts, which add to a distribution's own."""
+
+    v: Array  # (T, d)
+    s: Array  # (T,)
+    ratios: Array | None = None  # (T,): the log ratio that each adds, by its row
+
+    def select(self, part: slice) -> "Tilts":
+        """Give some of them."""
+        return Tilts._make(None if field is None else field[part] for field in self)
 
 
 class TiltMoments(NamedTuple):
-    """What T further tilts do to a distribution."""
+    """What one further tilt does to a distribution."""
 
-    log_normalizer: Array  # (T,)
-    kl: Array  # (T,)
-    ess: Array  # (T,)
-    mean: Array  # (T, k): of the point, and then of any other values
-    spread: Array  # variances (T, k), or covariances (T, k, k)
+    kl: float
+    ess: float
+    mean: Array  # (d,)
+    spread: Array  # the variances (d,), or the covariance (d, d)
 
 
 class Tiltable(ABC):
-    """What a summary needs from a distribution."""
+    """A distribution under one tilt (v, s), and what a summary needs from it."""
 
-    event_shape: tuple[int, ...]
-    d: int
-    batch_numbers: int
+    # Calls work in batches of about this many numbers, to bound memory.
+    batch_numbers = 2**15
+
+    def __init__(self, event_shape: tuple[int, ...]) -> None:
+        self.event_shape, self.d = event_shape, math.prod(event_shape)
+        self.v, self.s = np.zeros(self.d), 0.0
+        self._memo = Memo()  # what is worked out once for this tilt
+
+    def tilted(self: Self, v: Array | float = 0, s: float = 0) -> Self:
+        """Add a tilt, sharing all that has been built."""
+        tilted = copy.copy(self)
+        tilted.v, tilted.s, tilted._memo = self.v + v, self.s + s, Memo()
+        return tilted
+
+    def linear(self, v: Array | float = 0) -> Tilts:
+        """Give one linear tilt, by default none."""
+        return Tilts(np.zeros((1, self.d)) + v, np.zeros(1))
 
     @abstractmethod
-    def tilt_moments(self, v: Array, s: Array, covariance: bool = False) -> TiltMoments:
-        """Describe the tilts. A covariance is that of the point alone."""
+    def moments(self, v: Array | float = 0, covariance: bool = False) -> TiltMoments:
+        """Describe one linear tilt."""
 
     @abstractmethod
-    def tilt_errors(self, v: Array, s: Array, moments: TiltMoments) -> tuple[Array, Array]:
-        """Give the tilts' Pareto k, and the standard errors of their means."""
-
-    @abstractmethod
-    def with_quantities(self, of: Any) -> "Tiltable":
-        """Give a distribution whose `TiltMoments` end with the columns of ``of``."""
+    def describe_tilts(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
+        """Give the fields of a `TiltSummary`, for the point or for the ``last`` few values."""
 
     @abstractmethod
     def untilted_ess(self) -> float:
-        """Give the ESS of the weights alone."""
-
-    def own_moments(self) -> TiltMoments:
-        """Describe the distribution as it stands."""
-        return self.tilt_moments(np.zeros((1, self.d)), np.zeros(1))
+        """Give the ESS of the original weights."""
 
 
-def summarize(source: Tiltable, v: Array, s: Array, of: Any) -> dict[str, Array]:
-    """Give the fields of a `TiltSummary`."""
-    measured, described = source, source.event_shape
-    if of is not None:
-        measured, described = source.with_quantities(of), (math.prod(np.shape(of)[1:]),)
-    count, k = len(s), math.prod(described)
-    check_result_size((count,), source.d + 3 * k)
-    rows = {name: np.empty(count) for name in ("log_normalizer", "kl", "ess", "pareto_k")}
-    columns = {name: np.empty((count, k)) for name in ("mean", "std", "stderr")}
-    together = min(source.batch_numbers // (source.d + k), _MOST_TILTS_AT_ONCE)
-    for part in even_slices(count, together):
-        found = measured.tilt_moments(v[part], s[part])
-        rows["pareto_k"][part], stderr = measured.tilt_errors(v[part], s[part], found)
-        for name in ("log_normalizer", "kl", "ess"):
-            rows[name][part] = getattr(found, name)
-        for array, values in zip(
-            columns.values(), [found.mean, np.sqrt(found.spread), stderr], strict=True
-        ):
-            array[part] = values[:, :k] if of is None else values[:, -k:]
-    reliable = (rows["pareto_k"] <= LARGEST_K) & enough_ess(source, rows["ess"])
-    rows |= {name: array.reshape(count, *described) for name, array in columns.items()}
-    return rows | {"v": v.reshape(count, *source.event_shape), "s": s, "reliable": reliable}
+def summarize(source: Tiltable, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
+    """Give the fields of a `TiltSummary`, with quantiles at any ``levels``."""
+    described = source.event_shape if last is None else (last,)
+    count, k = len(tilts.s), math.prod(described)
+    check_result_size((count,), source.d + (4 + 2 * len(levels)) * k)
+    tails = dict.fromkeys(_ROW_FIELDS, ()) | dict.fromkeys(_COLUMN_FIELDS, described)
+    tails |= dict.fromkeys(QUANTILE_FIELDS if len(levels) else (), (len(levels), *described))
+    out = {
+        n: np.empty((count, *tail), bool if n == "trusted" else float) for n, tail in tails.items()
+    }
+    for part in even_slices(
+        count, min(source.batch_numbers // (source.d + k), _MOST_TILTS_AT_ONCE)
+    ):
+        found = source.describe_tilts(tilts.select(part), last, levels)
+        for name, array in out.items():
+            array[part] = found[name].reshape(-1, *tails[name])
+    out["reliable"] = (out["pareto_k"] <= LARGEST_K) & enough_ess(source, out["ess"])
+    return out | {"v": tilts.v.reshape(count, *source.event_shape), "s": tilts.s}
 
 
 def enough_ess(source: Tiltable, ess: Array) -> Array:
@@ -85,14 +105,23 @@ def enough_ess(source: Tiltable, ess: Array) -> Array:
     return enough if enough.all() else enough | (ess >= source.untilted_ess() / 2)
 
 
-def warn_of_tilts(reliable: Array, ess: Array) -> None:
-    """Give the caller of a public method one warning for all the unreliable tilts, if any."""
+def warn_of_tilts(reliable: Array, ess: Array, doubtful: Sequence[str] = ()) -> None:
+    """Give the caller of a public method one warning, if there is cause for any.
+
+    ``doubtful`` names the quantities that are not trusted under a reliable tilt.
+    """
+    causes = []
     if (bad := ~reliable).any():
         which = f"{bad.sum()} of {len(ess)} tilts put" if len(ess) > 1 else "the tilt puts"
-        warnings.warn(
+        causes.append(
             f"{which} the weight on too few samples to trust (ESS down to "
             f"{ess[bad].min():.3g}); use a milder tilt, more samples, or samples drawn "
-            "nearer the tilted distribution",
-            ReliabilityWarning,
-            stacklevel=3,
+            "nearer the tilted distribution"
         )
+    if doubtful:
+        causes.append(
+            f"too few samples are behind the mean and error of {listing(list(doubtful))}, "
+            "where trusted is False, although the tilt is reliable"
+        )
+    if causes:
+        warnings.warn("; and ".join(causes), ReliabilityWarning, stacklevel=3)

@@ -13,6 +13,7 @@ from .._runtime.types import Array
 LARGEST_VALUE = 1e100
 LARGEST_RESULT_BYTES = 8 * 2**30
 MOST_TILTS = 100_000
+_MOST_LISTED = 40
 
 
 def as_real(name: str, value: Any) -> Array:
@@ -34,13 +35,19 @@ def as_real(name: str, value: Any) -> Array:
     return array
 
 
-def first_offender(array: Array, bad: Array, first_row: int = 0) -> str:
-    """Describe the first element where ``bad`` holds. ``first_row`` is the array's own offset."""
+def listing(names: list[str]) -> str:
+    """Join names for a message."""
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def first_offender(array: Array, bad: Array, first_row: int = 0, axis: int = 0) -> str:
+    """Describe the first element where ``bad`` holds. ``first_row`` is the offset of ``axis``."""
     if array.ndim == 0:
         return f"found {array}"
     index = [int(i) for i in np.unravel_index(np.argmax(bad), array.shape)]
     value = array[tuple(index)]
-    index[0] += first_row
+    index[axis] += first_row
     return f"found {value} at index {index[0] if len(index) == 1 else tuple(index)}"
 
 
@@ -105,6 +112,16 @@ def row_numbers(name: str, value: Any, count: int) -> Array:
     return array.astype(np.int64)
 
 
+def quantile_levels(quantiles: Any) -> Array:
+    """Give probabilities (Q,), of which there are none for None."""
+    if quantiles is None:
+        return np.empty(0)
+    levels = np.atleast_1d(finite_array("quantiles", quantiles))
+    if levels.ndim > 1 or not levels.size or levels.min() < 0 or levels.max() > 1:
+        raise ValueError(f"quantiles must be a list of numbers from 0 to 1; found {quantiles!r}")
+    return levels
+
+
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     """Refuse anything but one of ``choices``."""
     if not isinstance(value, str) or value not in choices:
@@ -149,10 +166,15 @@ def as_log_weights(weights: Any, log_weights: Any, count: int, first_row: int = 
         check_weights(array, first_row)
         with np.errstate(divide="ignore"):
             return np.log(array)
+    return check_logs(name, array, first_row)
+
+
+def check_logs(name: str, array: Array, first_row: int = 0, axis: int = 0) -> Array:
+    """Refuse NaN and +inf among float64 logarithms, which may be changed in place."""
     array[array < -LARGEST_VALUE] = -np.inf  # as some libraries write a weight of zero
     if (bad := ~(array <= LARGEST_VALUE)).any():
-        found = first_offender(array, bad, first_row)
-        raise ValueError(f"log_weights must be finite or -inf; {found}")
+        found = first_offender(array, bad, first_row, axis)
+        raise ValueError(f"{name} must be finite or -inf; {found}")
     return array
 
 

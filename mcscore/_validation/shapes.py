@@ -70,8 +70,8 @@ def noise_levels(
     return sigma, alpha
 
 
-def tilts(v: Any, s: Any, event: Shape) -> tuple[Array, Array]:
-    """Give T tilts as arrays (T, d) and (T,)."""
+def tilts(v: Any, s: Any, event: Shape, ratios: int = 1) -> tuple[Array, Array]:
+    """Give T tilts as arrays (T, d) and (T,), which broadcast with a number of log ratios."""
     v, s = as_real("v", v), as_real("s", s)
     if v.shape not in ((), event) and v.shape[1:] != event:
         raise ValueError(
@@ -81,7 +81,10 @@ def tilts(v: Any, s: Any, event: Shape) -> tuple[Array, Array]:
     if s.ndim > 1:
         raise ValueError(f"s must be a scalar or have shape (tilts,); found shape {s.shape}")
     v_count = (len(v),) if v.ndim > len(event) else (1,)
-    (count,) = broadcast_shapes(**{"v's tilts": v_count, "s": s.shape})
+    named = {"v's tilts": v_count, "s": s.shape} | (
+        {} if ratios == 1 else {"log_ratio's tilts": (ratios,)}
+    )
+    (count,) = broadcast_shapes(**named)
     if count > MOST_TILTS:
         raise ValueError(f"asked for {count:,} tilts, and the limit is {MOST_TILTS:,}")
     v = np.broadcast_to(check_finite("v", v).astype(np.float64), (count, *event))

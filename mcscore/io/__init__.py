@@ -1,1 +1,5 @@
-"""Reads samples from files."""
+"""Reads samples from files, as the command line does."""
+
+from ._read import read
+
+__all__ = ["read"]

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._runtime.types import Array
-from .._validation.checks import LARGEST_VALUE
-from ._table import Table, counted, listing
+from .._validation.checks import LARGEST_VALUE, listing
+from ._table import Table, as_text, counted, name_key
 
 
 def numeric_columns(table: Table, taken: Collection[int] = ()) -> list[int]:
@@ -70,6 +71,30 @@ def note_dropped(table: Table, columns: list[int], gaps: ArrayLike, count: int, 
         table.notes.append(
             f"dropped {counted(count - kept, 'row')} of {count:,} for a missing value in {names}"
         )
+
+
+def chain_column(table: Table) -> int | None:
+    """Find a column that is called chain, and holds labels and not data."""
+    named = (k for k, name in enumerate(table.names) if name_key(name).strip("._") == "chain")
+    return next((k for k in named if k in table.bookkeeping or table.kind(k) == "text"), None)
+
+
+def chain_labels(table: Table, column: int | None, rows: Array) -> Array | None:
+    """Give the chain of each of some rows, by a column or by its file. No chain spans files."""
+    column, index = chain_column(table) if column is None else column, table.frame.index
+    files = pd.factorize(index.get_level_values(0))[0][rows] if index.nlevels > 1 else 0 * rows
+    if column is None:
+        return files if table.is_chain else None
+    cells = table.frame.iloc[rows, column]
+    labels = cells if cells.dtype.kind in "iuf" else as_text(cells)
+    if (missing := labels.isna().to_numpy()).any():
+        place = table.place(rows[missing.argmax()])
+        raise ValueError(
+            f"{place}: column {table.names[column]!r} does not say which chain it is in"
+        )
+    if not files.any():
+        return labels.to_numpy()
+    return pd.factorize(pd.MultiIndex.from_arrays([files, labels.to_numpy()]))[0]
 
 
 def note_sums(table: Table, x: Array, rows: Array) -> None:

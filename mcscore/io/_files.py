@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._runtime.types import Array
+from ._netcdf import read_netcdf
 from ._stan import is_stan, read_stan
 from ._table import Dialect, Table, counted, join_tables, name_key
 from ._text import decode, read_delimited
@@ -39,6 +40,8 @@ def read_table(path: Path, dialect: Dialect) -> Table:
     try:
         if suffix in (".npy", ".npz"):
             table = frame_table(str(path), _read_arrays(path))
+        elif suffix == ".nc":
+            table = frame_table(str(path), read_netcdf(path))
         elif suffix in PARQUET_SUFFIXES:
             table = frame_table(str(path), _read_parquet(path))
         else:

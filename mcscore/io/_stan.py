@@ -18,4 +18,5 @@ def read_stan(source: str, text: str, dialect: Dialect) -> Table:
     table = read_delimited(source, text, dialect)
     if end := re.search(rf"^ *{_END_OF_WARMUP}\s*$", text, re.MULTILINE):
         table.skip("warm-up draw", table.frame.loc[: text.count("\n", 0, end.start())].index)
+    table.is_chain = True
     return table

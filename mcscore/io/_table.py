@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .._runtime.types import Array
+from .._validation.checks import listing
 
 MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "+nan", "null", "none", "<na>", "#n/a", "#na"})
 _WITH_COMMA = r"[-+]?[\d.\s']*\d,\d[\d,.]*([eE][-+]?\d+)?"
-_MOST_LISTED = 40
+_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "\\s+": " "}
 
 
 class Dialect(NamedTuple):
@@ -26,16 +27,22 @@ class Dialect(NamedTuple):
     header: bool | None = None
 
 
+def make_dialect(
+    sep: str | None, decimal: str, encoding: str, skip: int, header: bool | None
+) -> Dialect:
+    """Check those options."""
+    sep = sep and _SEPARATOR_NAMES.get(sep, sep)
+    if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
+        raise ValueError(f"--sep takes one character, tab or space; found {sep!r}")
+    if decimal not in (".", ",") or decimal == sep == ".":
+        raise ValueError(f"--decimal takes . or , and must differ from --sep; found {decimal!r}")
+    return Dialect(sep, decimal, encoding, skip, header)
+
+
 def name_key(name: str) -> str:
     """Reduce a name to what matters: not its case or padding, nor beta[1,2] against beta.1.2."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
     return re.sub(r"\[([\d, ]+)\]$", lambda m: "." + m[1].replace(" ", "").replace(",", "."), plain)
-
-
-def listing(names: list[str]) -> str:
-    """Join names for a message."""
-    rest = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def counted(count: int, noun: str) -> str:
@@ -55,6 +62,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     # Columns that only number the rows, or describe the sampler.
     bookkeeping: set[int] = field(default_factory=set)
+    is_chain: bool = False  # whether each file is one, even without a column to say so
 
     def place(self, position: int) -> str:
         """Say where a row came from."""
@@ -153,4 +161,5 @@ def join_tables(tables: list[Table]) -> Table:
         frames.append(table.frame.iloc[:, list(map(table.find, kept[0]))].set_axis(kept[0], axis=1))
     frame = pd.concat(frames, keys=[table.source for table in tables])
     bookkeeping = {k for k, name in enumerate(kept[0]) if first.find(name) in first.bookkeeping}
-    return Table(first.source, kept[0], frame, first.decimal, notes, bookkeeping)
+    chains = all(table.is_chain for table in tables)
+    return Table(first.source, kept[0], frame, first.decimal, notes, bookkeeping, chains)

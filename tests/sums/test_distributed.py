@@ -107,6 +107,33 @@ def test_whole_interface(client, options):
         assert_array_equal(draws, sharded.draw(20_000, rng=0))
 
 
+@pytest.mark.parametrize("method", ["tree", "pruned"])
+def test_new_weights_names_and_quantiles(client, method):
+    options = {"method": method, "names": ["a", "b"]}
+    local = ScoreEstimator(X, weights=WEIGHTS, **options)
+    ratios = np.array([np.where(X[:, 0] > 1, X[:, 1], -np.inf), np.sin(X[:, 0]) - 1e3])
+    of, levels = np.column_stack([X[:, 1].round(), np.exp(9 * X[:, 0])]), [0, 0.05, 0.5, 1]
+    with ShardedEstimator(blocks(X), weights=blocks(WEIGHTS), **options) as sharded:
+        for ask in [
+            lambda m: m.summary(v={"b": 0.2}, log_ratio=ratios, quantiles=levels),
+            lambda m: m.summary(of=of, quantiles=0.9),
+            lambda m: m.sweep(U, 0.4, log_ratio=ratios),
+            lambda m: m.reweight(ratios[0]).evaluate(U, 0.1, top=2, covariance=True),
+        ]:
+            assert_same(ask(sharded), ask(local))
+        ours = sharded.reweight(da.from_array(ratios[0], 999)).tilt(0.1).observe({"b": 1}, 2)
+        expected = local.reweight(ratios[0]).tilt(0.1).observe({"b": 1}, 2)
+        assert_allclose(ours.log_weights.compute(), expected.log_weights, atol=1e-10)
+        assert_array_equal(ours.denoise(U, 0), expected.denoise(U, 0))
+        assert ours.draw(99, rng=0)[:, 0].min() > 1
+        with pickle.loads(pickle.dumps(ours)) as twin:
+            assert_same(twin.summary(), expected.summary())
+            assert twin.names == ("a", "b")
+    assert wait_until_freed(client)
+    with pytest.raises(ValueError, match="closed"):
+        ours.score(U, 0.5)
+
+
 def test_a_client_that_is_not_the_current_one(client):
     code = (
         "import dask.array as da, distributed, mcscore.distributed as m\n"
@@ -178,6 +205,7 @@ def test_command_line(client, cli, tmp_path, suffix, command):
         "--report",
         "x2",
         "--standardize",
+        *["--prior", "x2=gamma(2,1)", "--new-prior", "x2=gamma(2,1:2:2)", "--quantiles", "0.1,0.9"],
     ]
     local = cli(*arguments)
     remote = cli(*arguments, "--scheduler", client.scheduler.address, "--plot", tmp_path / "p.png")

@@ -31,7 +31,7 @@ class Slab(NamedTuple):
     samples: Samples
     first: int  # the position where the run starts
     log_weights: Array  # (N,)
-    factors: Array  # (tilt blocks, N, LANES): relative to 2^peaks
+    factors: Array  # (tilt blocks, N, LANES): first log ratios, then relative to 2^peaks
     flat_factors: Array  # the same, as (tilt blocks, N × LANES)
     peaks: Array  # (tilts, rounded up to whole blocks)
 
@@ -150,11 +150,16 @@ def _begin(queries: Exponents, first: int, terms: Array, peak: Array) -> None:
 def _exponents(
     table: Array, log_weights: Array | None, terms: Array, peak: Array, out: Array
 ) -> None:
-    """Give ℓ at each row, with any log weights, and raise each lane's peak to the largest."""
+    """Give ℓ at each row, and raise each lane's peak to the largest.
+
+    With log weights, those are added, and so are the log ratios that ``out`` holds.
+    """
     d = len(terms) // 2
     bend, top = load(terms, (2 * d, 0)), load(peak, 0)
     for i in range(len(table)):
-        exponent = full(out, 0.0 if log_weights is None else item(log_weights, i) * LOG2_E)
+        exponent = full(out, 0)
+        if log_weights is not None:
+            exponent = (load(out, (i, 0)) + item(log_weights, i)) * LOG2_E
         for k in range(d):
             gap = item(table, (i, k)) - load(terms, (2 * k, 0))
             exponent = fma(gap, fma(gap, bend, load(terms, (2 * k + 1, 0))), exponent)

@@ -14,9 +14,10 @@ from distributed import Client, Future
 from ..._kernels.score.records import Averages, Exponents
 from ..._runtime.types import Array
 from ..._validation.checks import check_quantities_shape
-from ..averages import keep_largest, merge, shares_of, stack
-from ..local import LocalSums
+from ..averages import merge, shares_of, stack
+from ..local import LocalSums, check_some_left
 from ..protocol import MEANS, Request
+from ..store import Weights
 from .map_reduce import Call, Combine, gather_in_order, map_reduce
 
 
@@ -55,8 +56,10 @@ class ShardedSums:
     threads: int | None = None
     batch_numbers = 2**17  # each batch is a round trip through the scheduler
 
-    def __init__(self, blocks: Blocks, futures: list[Future]) -> None:
-        self._blocks, self._futures = blocks, futures
+    def __init__(
+        self, blocks: Blocks, futures: list[Future], root: "ShardedSums | None" = None
+    ) -> None:
+        self._blocks, self._futures, self._root = blocks, futures, root
         try:
             facts = gather_in_order(blocks.client, blocks.client.map(_count_and_box, futures))
         except BaseException:
@@ -68,7 +71,7 @@ class ShardedSums:
         self.box = np.array([np.min(boxes, axis=(0, 1)), np.max(boxes, axis=(0, 1))])
 
     def close(self) -> None:
-        """Free the shards."""
+        """Free the shards, and so any that were derived from them."""
         futures, self._futures, self._shards = self._futures, [], []
         if self._blocks.client.status == "running":
             self._blocks.client.cancel(futures)
@@ -79,14 +82,14 @@ class ShardedSums:
         return map_reduce(self._blocks.client, self._shards, call, combine)
 
     def _check_open(self) -> None:
-        if not self._shards:
+        if not (self._root or self)._shards:
             raise ValueError("this ShardedEstimator is closed")
 
     def average(self, queries: Exponents, request: Request) -> Averages:
         return self.reduce(partial(_ask, "average", (queries, request)), _merge)
 
-    def sweep(self, points: Exponents, tilts: Exponents) -> Averages:
-        return self.reduce(partial(_ask, "sweep", (points, tilts)), _merge)
+    def sweep(self, points: Exponents, tilts: Exponents, ratios: Array | None) -> Averages:
+        return self.reduce(partial(_ask, "sweep", (points, tilts, ratios)), _merge)
 
     def moments(self, queries: Exponents, request: Request = MEANS, power: int = 1) -> Averages:
         return self.reduce(partial(_ask, "moments", (queries, request, power)), _merge)
@@ -97,11 +100,6 @@ class ShardedSums:
     def exponents_at(self, query: Exponents, rows: Array) -> Array:
         return self.reduce(partial(_ask, "exponents_at", (query, rows)), partial(np.max, axis=0))
 
-    def largest(self, queries: Exponents, count: int) -> Array:
-        return np.sort(
-            self.reduce(partial(_ask, "largest", (queries, count)), partial(_top, count))
-        )
-
     def nearest(self, queries: Exponents, exclude: Array | None) -> tuple[Array, Array]:
         return self.reduce(partial(_ask, "nearest", (queries, exclude)), _nearest)
 
@@ -111,20 +109,41 @@ class ShardedSums:
         return rng.permutation(_in_order(self.reduce(partial(_draw, query, counts, seed), _join)))
 
     def with_quantities(self, quantities: Any) -> "ShardedSums":
-        self._check_open()
         check_quantities_shape(np.shape(quantities), sum(self._blocks.sizes))
-        aligned = self._blocks.align(quantities)
-        return ShardedSums(self._blocks, self._blocks.map(_with_quantities, self._futures, aligned))
+        return self._derive(LocalSums.with_quantities, quantities)
+
+    def with_ratios(self, by_row: Any) -> "ShardedSums":
+        return self._derive(LocalSums.with_ratios, by_row)
+
+    def reweighted(self, change: Any) -> "ShardedSums":
+        changed = self._derive(LocalSums.with_change, change)
+        top = check_some_left(changed.reduce(partial(_ask, "heaviest", ()), max))
+        return changed._derive(partial(_lowered, top), None)
+
+    def _derive(self, method: Callable[[LocalSums, Any], LocalSums], given: Any) -> "ShardedSums":
+        """Make new shards from these and their rows of an array, or else one function or None."""
+        self._check_open()
+        if given is None or callable(given):
+            futures = self._blocks.map(partial(_derive, method, given=given), self._futures)
+        else:
+            futures = self._blocks.map(
+                partial(_derive, method), self._futures, self._blocks.align(given)
+            )
+        return ShardedSums(self._blocks, futures, self._root or self)
 
 
 def _count_and_box(shard: LocalSums | None) -> tuple[int, Array] | None:
     return None if shard is None else (shard.count, shard.box)
 
 
-def _with_quantities(
-    first_row: int, shard: LocalSums | None, quantities: Array
+def _derive(
+    method: Callable[..., LocalSums], first_row: int, shard: LocalSums | None, given: Any
 ) -> LocalSums | None:
-    return None if shard is None else shard.with_quantities(quantities, first_row)
+    return None if shard is None else method(shard, given)
+
+
+def _lowered(top: float, shard: LocalSums, nothing: None) -> LocalSums:
+    return shard.with_weights(Weights(shard.weights.logs - top))
 
 
 def _ask(method: str, arguments: tuple[Any, ...], shard: LocalSums, number: int) -> Any:
@@ -144,10 +163,6 @@ def _draw(
 
 def _merge(parts: list[Averages]) -> Averages:
     return merge(stack(parts))
-
-
-def _top(count: int, parts: list[Array]) -> Array:
-    return keep_largest(np.hstack(parts), count)
 
 
 def _nearest(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:

@@ -36,9 +36,17 @@ def _factor_ns(d: int) -> float:
 
 
 def factored_sweep(
-    store: SampleStore, weights: Weights, points: Exponents, tilts: Exponents, threads: int | None
+    store: SampleStore,
+    weights: Weights,
+    points: Exponents,
+    tilts: Exponents,
+    ratios: list[Array],
+    threads: int | None,
 ) -> tuple[Averages, Array]:
-    """Average for each tilt and point, tilt by tilt, and mark the entries that underflowed."""
+    """Average for each tilt and point, tilt by tilt, and mark the entries that underflowed.
+
+    ``ratios`` has each tilt's log ratio at every position, or is empty.
+    """
     count, d = store.count, store.d
     blocks = math.ceil(len(tilts.curvature) / LANES)
     # Short slabs keep tasks short, without the room that more segments' results would take.
@@ -48,6 +56,8 @@ def factored_sweep(
     for rows in even_slices(count, longest):
         logs = weights.logs[rows]
         factors = aligned_zeros((blocks, len(logs), LANES))
+        for tilt, ratio in enumerate(ratios):
+            factors[tilt // LANES, :, tilt % LANES] = ratio[rows]
         flat = factors.reshape(blocks, -1)
         slab = Slab(store.samples, rows.start, logs, factors, flat, np.empty(blocks * LANES))
         run(partial(_fill_factors, slab, tilts), blocks, LANES * len(logs) * _factor_ns(d), threads)

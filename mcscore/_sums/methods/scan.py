@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from ..._kernels.score.errors import column_powers, exponentiate, row_powers
 from ..._kernels.score.records import Averages, Exponents, Statistic
 from ..._kernels.score.scan import Columns, column_exponents, column_sums, row_exponents, row_sums
 from ..._kernels.score.tally import TALLY_WIDTH
 from ..._runtime.memory import aligned_zeros
-from ..._runtime.threads import even_slices, run
+from ..._runtime.threads import even_slices
 from ..._runtime.types import Array
-from ..averages import keep_largest, shares_of
+from ..averages import shares_of
 from ..protocol import Request
 from ..store import BATCH_NUMBERS, SampleStore, Weights
 from .method import Problem
@@ -132,21 +133,21 @@ def exponents_at(
     return out + weights.logs[positions]
 
 
-def largest(
-    store: SampleStore, weights: Weights, queries: Exponents, count: int, threads: int | None
-) -> Array:
-    """Give the ``count`` largest log w + ℓ(x) for each query, in ascending order."""
-    out = np.empty((len(queries.curvature), min(count, store.count)))
+def shares_from(logs: Array, log_total: float) -> Array:
+    """Give a batch of `exponents` their shares of a total, filled up with zeros to whole tiles."""
+    shares = np.full(len(logs) + -len(logs) % _TILE, -np.inf)
+    shares[: len(logs)] = logs
+    exponentiate(shares, log_total, shares)
+    return shares
 
-    def task(start: int, stop: int) -> None:
-        for query in range(start, stop):
-            kept = np.empty(0)
-            for batch in exponents(store, weights, queries, query):
-                kept = keep_largest(np.concatenate([kept, keep_largest(batch, count)]), count)
-            out[query] = np.sort(kept)
 
-    run(task, len(out), scan_ns(store, 20), threads)
-    return out
+def add_powers(store: SampleStore, start: int, shares: Array, mean: Array, out: Array) -> None:
+    """Add the power sums (4, k) of a batch, given `shares_from` it and its first position."""
+    if store.wide:
+        row_powers(store.samples, start, shares, mean, np.empty(store.k), out)
+    else:
+        values = _by_column(store)[start // _TILE :][: len(shares) // _TILE]
+        column_powers(values, shares, mean, store.samples.unit, out)
 
 
 def by_column(store: SampleStore, tile: int, positions: Array | None = None) -> Array:
@@ -165,8 +166,11 @@ def by_tile(logs: Array, tile: int) -> Array:
     return np.pad(logs, (0, -len(logs) % tile), constant_values=-np.inf).reshape(-1, tile)
 
 
+def _by_column(store: SampleStore) -> Array:
+    return store.layouts.once(Columns, lambda: by_column(store, _TILE))
+
+
 def _columns(store: SampleStore, weights: Weights, numbered: bool) -> Columns:
-    values = store.layouts.once(Columns, lambda: by_column(store, _TILE))
     logs = weights.derived(by_tile, lambda logs: by_tile(logs, _TILE))
     positions = np.arange(logs.size * numbered).reshape(len(logs), _TILE * numbered)
-    return Columns(values, logs, positions)
+    return Columns(_by_column(store), logs, positions)

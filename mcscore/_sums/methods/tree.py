@@ -26,6 +26,8 @@ _MOST_DIMENSIONS = 3
 _SUITS_FROM = {8: {1: 320, 2: 1_500, 3: 25_000}, 4: {1: 1_100, 2: 4_500, 3: 25_000}}
 # By dimension: a walk's cost in a large tree, at a usual noise level.
 _WALK_NS = {1: 900, 2: 7_000, 3: 150_000}
+# A log weight that no exponent can make up for, and that sums of nodes can take where −inf fails.
+_NO_WEIGHT = -1e300
 # Queries are sorted on a grid of 32 cells an axis, over four spreads each way.
 _CELL_BITS = 5
 _CELLS_PER_SPREAD = 4
@@ -119,7 +121,9 @@ class _Walker:
             if power > 1 and not logs.any():
                 return self.weighed(weights, 1, threads)
             ordered = aligned_zeros(self._points.shape[1:])
-            ordered[: self._count] = logs[self._positions.astype(np.intp)] * (power * LOG2_E)
+            if logs.any():
+                logs = np.maximum(logs[self._positions.astype(np.intp)], _NO_WEIGHT)
+                ordered[: self._count] = logs * (power * LOG2_E)
             return weigh(self._skeleton, self._points, ordered, threads)
 
         return weights.derived((KDTree, power), make)

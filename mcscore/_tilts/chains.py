@@ -1,0 +1,55 @@
+"""Allows for the autocorrelation of draws that come in chains."""
+
+import math
+
+import numpy as np
+
+from .._kernels.score.errors import long_run_variances
+from .._runtime.types import Array
+
+# Draws are summed in runs, if need be, so that a series has about this many terms at most.
+_MOST_BLOCKS = 4096
+
+
+class Chains:
+    """Cuts each chain into short blocks of draws.
+
+    Attributes
+    ----------
+    blocks : ndarray, shape (count,)
+        The block of each sample that is present.
+    sizes : ndarray, shape (blocks,)
+        The number of those in each block.
+    """
+
+    def __init__(self, codes: Array, present: Array) -> None:
+        """``codes`` numbers each row's chain from 0, and ``present`` lists the rows with weight."""
+        lengths, order = np.bincount(codes), np.argsort(codes, kind="stable")
+        self._length = math.ceil(len(codes) / _MOST_BLOCKS)
+        self._starts = np.append(0, np.cumsum(-(-lengths // self._length)))
+        draws = np.empty(len(codes), np.int64)
+        draws[order] = np.arange(len(codes)) - (np.cumsum(lengths) - lengths).repeat(lengths)
+        self.blocks = (self._starts[codes] + draws // self._length)[present]
+        self.sizes = np.bincount(self.blocks, minlength=self._starts[-1])
+        # Antithetic chains can beat independent draws, but an estimate far under 1 is noise.
+        self._least_time = 1 / math.log10(max(len(codes), 10))
+
+    def times(self, series: Array, squares: Array) -> Array:
+        """Give the autocorrelation times of terms, from their sums by block and their Σz².
+
+        ``series`` is (k, blocks), and each row sums to 0.
+        """
+        variances = np.empty(len(series))
+        long_run_variances(np.ascontiguousarray(series), self._starts, variances)
+        times = np.divide(variances, squares, out=np.ones(len(series)), where=squares > 0)
+        return np.maximum(times, self._least_time)
+
+    def terms(self, series: Array, times: Array) -> Array:
+        """Count the independent terms behind each error, over runs as long as its time."""
+        counts = np.zeros(len(series))
+        for j, (row, time) in enumerate(zip(series, times, strict=True)):
+            runs = np.add.reduceat(row, np.arange(0, len(row), max(round(time / self._length), 1)))
+            if largest := np.abs(runs).max():
+                squares = np.square(runs / largest)
+                counts[j] = squares.sum() ** 2 / np.square(squares).sum()
+        return counts

@@ -1,0 +1,126 @@
+"""Tilts of weighted samples."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from .._kernels.score.records import Averages, Exponents
+from .._runtime.memo import Memo
+from .._runtime.types import Array
+from .._sums.exponents import tilt_at, tilt_exponents, value_at
+from .._sums.protocol import Request, Sums
+from .chains import Chains
+from .errors import Weighing, find_errors, trusted
+from .quantiles import find_quantiles
+from .summary import QUANTILE_FIELDS, Tiltable, TiltMoments, Tilts
+
+# The size of a log total from which its rounding is worth a second pass.
+FAR = 1e4
+
+
+class WeightedSamples(Tiltable):
+    """Samples under their own weights, any new ones, and a tilt."""
+
+    def __init__(self, sums: Sums, shape: tuple[int, ...], chains: Chains | None) -> None:
+        Tiltable.__init__(self, shape[1:])
+        self.sums, self.batch_numbers, self._rows, self._chains = (
+            sums,
+            sums.batch_numbers,
+            shape[0],
+            chains,
+        )
+        # What the samples were like as they came, which every tilt and reweighting shares.
+        self._original, self._original_memo = sums, Memo()
+
+    def exponents(self, tilts: Tilts) -> Exponents:
+        """Add this distribution's own tilt to each."""
+        return tilt_exponents(self.v + tilts.v, self.s + tilts.s, self.sums.box)
+
+    def weigh(self, tilts: Tilts, exact: bool = True) -> Weighing:
+        """Anchor the tilts near their weight and average under them, in float64 if ``exact``."""
+        method = self.sums.moments if exact or tilts.ratios is not None else self.sums.average
+        average: Callable[[Exponents], Averages] = partial(
+            method, request=Request(True, ratios=tilts.ratios)
+        )
+        exponents = self.exponents(tilts)
+        found = average(exponents)
+        if (empty := found.log_total == -np.inf).any():
+            assert tilts.ratios is not None
+            raise ValueError(
+                f"row {tilts.ratios[empty][0]} of log_ratio leaves no sample any weight"
+            )
+        # An outlier can put the box's peak so far from the weight that logarithms lose digits.
+        if (far := np.abs(found.log_total) > FAR).any():
+            anchor = np.where(far[:, None], found.mean[:, : self.d], exponents.anchor)
+            exponents = tilt_at(anchor, self.v + tilts.v, self.s + tilts.s)
+            found = average(exponents)
+        return Weighing(exponents, tilts.ratios, found)
+
+    def own_total(self, exact: bool) -> tuple[Exponents, Array]:
+        """Give this distribution's tilt and its log total, in float64 if ``exact``."""
+        weighing = self._memo.once(("total", exact), lambda: self.weigh(self.linear(), exact))
+        return weighing.exponents, weighing.found.log_total
+
+    def scatter(self, exponents: Exponents, request: Request, k: int, power: int) -> Array:
+        """Give the covariance of the first k values, under weights raised to ``power``."""
+        rows, columns = np.triu_indices(k)
+        upper = self.sums.scatter(exponents, request, k, power).mean
+        scatter = np.empty((len(upper), k, k))
+        scatter[:, rows, columns] = scatter[:, columns, rows] = upper
+        return scatter
+
+    def moments(self, v: Array | float = 0, covariance: bool = False) -> TiltMoments:
+        tilts = self.linear(v)
+        weighing = self.weigh(tilts)
+        found, about_mean = weighing.found, Request(centers=weighing.found.mean)
+        if covariance:
+            spread = self.scatter(weighing.exponents, about_mean, self.d, power=1)[0]
+        else:
+            spread = self.sums.moments(weighing.exponents, about_mean).mean[0, : self.d]
+        kl = self._divergences(tilts, weighing, np.zeros(1))[1]
+        return TiltMoments(kl[0], found.ess[0], found.mean[0, : self.d], spread)
+
+    def describe_tilts(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
+        weighing, slowest = self.weigh(tilts), self._slowest()
+        found, errors = weighing.found, find_errors(self.sums, weighing, self._chains, slowest)
+        spread_term = 0.5 * tilts.s * errors.variance[:, : self.d].sum(axis=1)
+        log_normalizer, kl = self._divergences(tilts, weighing, errors.mean_ratio - spread_term)
+        columns = range(self.d) if last is None else range(found.mean.shape[1])[-last:]
+        each = {"mean": found.mean, "std": np.sqrt(errors.variance), "stderr": errors.stderr}
+        each["trusted"] = trusted(errors, found.ess, self._rows)
+        out = {name: array[:, columns.start : columns.stop] for name, array in each.items()}
+        if len(levels):
+            pair = find_quantiles(self.sums, weighing, columns, levels, self._chains)
+            out |= dict(zip(QUANTILE_FIELDS, pair, strict=True))
+        out |= {"log_normalizer": log_normalizer, "kl": kl, "pareto_k": errors.pareto_k}
+        return out | {"ess": found.ess / slowest}
+
+    def _divergences(self, tilts: Tilts, weighing: Weighing, rest: Array) -> tuple[Array, Array]:
+        """Give the log normalisers and KL divergences.
+
+        ``rest`` is what the mean log ratio has besides δ(x) = v·x − s|x|²/2 at the mean of x.
+        """
+        # δ is measured from the anchor, so that the divergence does not cancel.
+        (own, own_total), anchor = self.own_total(exact=True), weighing.exponents.anchor
+        delta = tilt_at(anchor, tilts.v, tilts.s)
+        log_ratio = weighing.found.log_total - own_total + value_at(own, anchor)
+        expected = value_at(delta, weighing.found.mean[:, : self.d]) + rest
+        return log_ratio - value_at(delta, np.zeros(self.d)), np.maximum(expected - log_ratio, 0)
+
+    def _flat(self) -> Exponents:
+        return tilt_exponents(np.zeros((1, self.d)), np.zeros(1), self.sums.box)
+
+    def _slowest(self) -> float:
+        """Give the longest autocorrelation time of any coordinate, and at least 1."""
+
+        def measure() -> float:
+            weighing = Weighing(self._flat(), None, self._original.moments(self._flat()))
+            errors = find_errors(self._original, weighing, self._chains, 1)
+            times, varies = errors.time[0, : self.d], errors.terms[0, : self.d] > 0
+            return float(times[varies].max(initial=1))
+
+        return 1.0 if self._chains is None else self._original_memo.once("slowest", measure)
+
+    def untilted_ess(self) -> float:
+        return float(self._original.average(self._flat(), Request(ess=True)).ess[0])

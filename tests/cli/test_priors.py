@@ -1,0 +1,164 @@
+"""New priors, quantiles and chains on the command line."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from calibration import chains
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import gammaln, softmax
+from scipy.stats import norm
+
+from mcscore import ScoreEstimator, naive
+
+MU, LABELS = chains(np.random.default_rng(0), 0.8)
+P = np.random.default_rng(1).beta(5, 8, len(MU))
+NEW = ["--prior", "mu=normal(0,5)", "--new-prior", "MU = Normal(1, 2:10:3)"]
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"chain": LABELS, "mu": 3 * MU, "p": P}).to_csv("x.csv", index=False)
+
+
+def ratio(sigma):
+    return norm.logpdf(3 * MU, 1, sigma) - norm.logpdf(3 * MU, 0, 5)
+
+
+def test_table(cli):
+    options = ["--v", "p=0,0.1", "--s", "0,0.01", "--standardize", "--quantiles", "0.05,0.95"]
+    run = cli("summary", "x.csv", *NEW, *options, "--out", "s.csv")
+    table, x = pd.read_csv("s.csv"), np.column_stack([3 * MU, P])
+    added = "reliable stderr_mu stderr_p prior_mu_mu prior_mu_sigma "
+    added += "q0.05_mu q0.05_p q0.95_mu q0.95_p trusted"
+    assert (
+        list(table)[-10:] == added.split()
+        and run.out.split("\n")[0].split()[-9:] == added.split()[1:]
+    )
+    assert table["prior_mu_sigma"].tolist() == [2, 2, 6, 6, 10, 10] * 2
+    model = ScoreEstimator((x - x.mean(axis=0)) / x.std(axis=0), chains=LABELS)
+    expected = model.summary(v=[0, 0.1], s=0.01, log_ratio=ratio(6), of=x, quantiles=0.95)
+    row = table.iloc[9]
+    assert_allclose(
+        row[["mean_mu", "stderr_mu", "q0.95_p"]].astype(float),
+        [expected.mean[0, 0], expected.stderr[0, 0], expected.quantiles[0, 0, 1]],
+    )
+    cli("summary", "x.csv", *NEW, *options, "--out", "s.npz")
+    saved = dict(np.load("s.npz"))
+    assert list(saved)[-7:] == [
+        "reliable",
+        "trusted",
+        "quantile_levels",
+        "quantiles",
+        "quantile_stderr",
+        "prior_names",
+        "prior_values",
+    ]
+    assert_allclose(saved["quantiles"][:, 1, 1], table["q0.95_p"])
+
+
+@pytest.mark.parametrize(
+    ("prior", "logs"),
+    [
+        (
+            "student_t(3,1,2)",
+            -2 * np.log1p((P - 1) ** 2 / 12) - gammaln(1.5) - np.log(12 * np.pi) / 2,
+        ),
+        ("cauchy(1,2)", np.log(2 / np.pi / (4 + (P - 1) ** 2))),
+        ("lognormal(-1,2)", norm.logpdf(np.log(P), -1, 2) - np.log(P)),
+        ("exponential(3)", np.log(3) - 3 * P),
+        ("gamma(2,3)", np.log(9 * P) - 3 * P),
+        ("beta(2,3)", np.log(12 * P * (1 - P) ** 2)),
+        ("flat()", 0 * P),
+    ],
+)
+def test_families_have_stans_parameters(cli, prior, logs):
+    cli(
+        "summary",
+        "x.csv",
+        "--columns",
+        "mu",
+        "--prior",
+        "p=flat",
+        "--new-prior",
+        f"p={prior}",
+        "--out",
+        "s.npz",
+    )
+    assert_allclose(np.load("s.npz")["log_normalizer"], np.log(np.exp(logs).mean()), atol=1e-12)
+
+
+def test_chains(cli):
+    def stderr(*options):
+        assert cli("summary", "x.csv", "--columns", "mu", *options, "--out", "s.npz").code == 0
+        return np.load("s.npz")["stderr"].item()
+
+    assert stderr("--independent") == pytest.approx(3 * MU.std() / np.sqrt(4000))
+    by_default = stderr()
+    assert by_default == pytest.approx(3 * stderr("--independent"), rel=0.2)
+    pd.read_csv("x.csv").rename(columns={"chain": "run"}).to_csv("x.csv", index=False)
+    assert stderr() == stderr("--independent") and stderr("--chain", "run") == pytest.approx(
+        by_default
+    )
+
+
+def test_sweep_and_sample(cli):
+    assert (
+        cli("sweep", "x.csv", "--columns", "mu", *NEW, "--out", "r.npz", "--plot", "r.png").code
+        == 0
+    )
+    saved = np.load("r.npz")
+    expected = naive.score(3 * MU[:, None], saved["points"], 0.5, weights=np.exp(ratio(10)))
+    assert_allclose(saved["score"][2, 0], expected, atol=1e-8)
+    assert_array_equal(saved["prior_values"], [[1, 2], [1, 6], [1, 10]])
+    new = ["--prior", "p=flat", "--new-prior", "p=beta(30,10)"]
+    cli("sample", "x.csv", "--columns", "p", *new, "-n", "500", "--seed", "0", "--out", "p.npy")
+    assert np.load("p.npy").mean() == pytest.approx(34 / 51, abs=0.02)
+
+
+def test_picture_is_in_the_priors_units(cli, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    run = cli("summary", "x.csv", "--columns", "mu", "--standardize", *NEW, "--plot", "s.png")
+    means, density = figures[0].axes
+    assert means.get_xlabel() == "sigma of the prior on mu" and "q0.05" not in run.out
+    expected = [[sigma, softmax(ratio(sigma)) @ MU * 3] for sigma in (2, 6, 10)]
+    assert_allclose(means.lines[0].get_xydata(), expected)
+    band = means.collections[1].get_paths()[0].vertices
+    low, high = (
+        ScoreEstimator(3 * MU).summary(log_ratio=ratio(2), quantiles=[0.05, 0.95]).quantiles[0]
+    )
+    assert_allclose(np.unique(band[band[:, 0] == 2, 1]), [low, high])
+    assert [line.get_label() for line in density.lines] == [
+        "before",
+        "after: 2",
+        "after: 6",
+        "after: 10",
+    ]
+    for line, spread in zip(density.lines, [3, (1 / 9 - 1 / 25 + 1 / 4) ** -0.5], strict=False):
+        assert line.get_ydata().max() == pytest.approx(norm.pdf(0, 0, spread), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--prior mu=norml(0,5)", "normal(mu,sigma), student_t(nu,mu,sigma)"),
+        ("--prior normal(0,5)", "NAME=FAMILY"),
+        ("--prior mu=normal(0)", "the form mu=normal(mu,sigma)"),
+        ("--prior mu=normal(0,sd)", "the form mu=normal(mu,sigma), where each is a number"),
+        ("--prior mu=normal(0,-1)", "sigma is positive"),
+        ("--new-prior mu=flat", "mu needs a --prior too"),
+        ("--prior mu=flat", "mu needs a --new-prior too"),
+        ("--prior mu=normal(0,1:2:2) --new-prior mu=flat", "one value"),
+        ("--prior mu=flat --prior MU=flat", "twice"),
+        ("--prior nu=flat --new-prior nu=flat", "no column 'nu'"),
+        ("--prior mu=exponential(1) --new-prior mu=flat", "mu has a draw of -"),
+        ("--prior mu=flat --new-prior mu=normal(0:1:999,1:2:999)", "998,001 combinations"),
+        ("--quantiles 5,95", "from 0 to 1"),
+        ("--chain chain --independent", "not both"),
+    ],
+)
+def test_mistakes(cli, options, message):
+    run = cli("summary", "x.csv", *options.split())
+    assert (run.code, run.out, run.err.count("\n")) == (2, "", 1) and message in run.err
