@@ -8,6 +8,7 @@ from .._runtime.threads import run
 from .._runtime.types import Array
 
 _SHORTEST_TAIL = 5
+_MULTIPLIED = 16
 _LOG_TINY = math.log(np.finfo(np.float64).tiny)
 # Log weights closer than this differ only by rounding.
 _FLAT = 1e-12
@@ -63,10 +64,21 @@ def _generalized_pareto_shape(excess: Array) -> float:
     size = 30 + math.isqrt(n)
     quartile = excess[int(n / 4 + 0.5) - 1]
     grid = 1 / excess[-1] + (1 - np.sqrt(size / (np.arange(size) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(np.multiply.outer(-grid, excess)).mean(axis=1)
+    shapes = _sum_of_logs(-grid, excess) / n
     log_likelihood = n * (np.log(-grid / shapes) - shapes - 1)
     log_likelihood[np.isnan(log_likelihood)] = -np.inf
     likelihood = np.exp(log_likelihood - log_likelihood.max())
     b = (likelihood * grid).sum() / likelihood.sum()
     # The prior of Vehtari et al. (2024): ten more observations of k = 1/2.
     return float(np.log1p(-b * excess).sum() + 5) / (n + 10)
+
+
+def _sum_of_logs(factors: Array, values: Array) -> Array:
+    """Give Σ log(1 + factor·value) for each factor, over ascending values."""
+    sizes = np.abs(factors) * values[-1]
+    if len(values) < _MULTIPLIED**2 or not 1e-4 < sizes.min() <= sizes.max() < 1e15:
+        return np.log1p(np.multiply.outer(factors, values)).sum(axis=1)
+    # Here no product of a few terms overflows or rounds to 1, and it saves their logarithms.
+    terms = np.multiply.outer(np.append(values, np.zeros(-len(values) % _MULTIPLIED)), factors)
+    terms += 1
+    return np.log(terms.reshape(_MULTIPLIED, -1).prod(axis=0)).reshape(-1, len(factors)).sum(axis=0)

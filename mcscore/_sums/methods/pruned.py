@@ -34,14 +34,16 @@ _SHORTLISTS, _NARROW_SHORTLISTS = (8, 16, 6), (4, 6, 2)
 # A near sample's later lengths are about this share of the query's, or if less of the usual ones.
 _LIKELY_LENGTH = 0.7
 # The tiles that stand for all in estimating the cost, if that is a small share of them.
-_REHEARSED, _LEAST_STRIDE = 24, 32
+_REHEARSED, _LEAST_STRIDE = 24, 48
 # Queries that share the index's tiles, and whose directions stay in the second cache.
 _GROUP = 64
+# Two kernels fetch the samples twice, for about this share of a whole dense call.
+_SPLIT_COST = 0.08
 # Without the index: if over half of a few samples count for the sharpest queries, none can gain.
 _GLANCED, _SHARPEST = 32, 3
 # Trying to prune and failing should add under a fifth to a dense sum. So that must cost this
 # many times a query's plan, and this much in all.
-_LEAST_PLANS, _LEAST_NS = 9, 6e6
+_LEAST_PLANS, _LEAST_NS = 10, 6e6
 
 
 class Pruned(Method):
@@ -73,7 +75,9 @@ class Pruned(Method):
         # The dense kernel takes the dearest queries, as many as makes the total least.
         order = np.argsort(-costs, kind="stable")
         saved = np.append(0, np.cumsum(costs[order]))
-        count = int((self._dense.call_ns(np.arange(len(saved))) - saved).argmin())
+        dense_ns = self._dense.call_ns(np.arange(len(saved)))
+        saved[1:-1] -= _SPLIT_COST * dense_ns[-1]
+        count = int((dense_ns - saved).argmin())
         handed, kept = np.sort(order[:count]), order[count:]
         if not len(kept):
             return self._dense.average(weights, queries, request, threads)
@@ -131,18 +135,18 @@ class Pruned(Method):
         run(task, math.ceil(size / group), group * self._plan_ns(), threads)
         shares = counts / len(range(stride // 2, tiles, stride))
         return search, tiles * (
-            0.3 * index.features.shape[1] + (shares * self._stage_ns(index)).sum(axis=1)
+            0.5 * index.features.shape[1] + (shares * self._stage_ns(index)).sum(axis=1)
         )
 
     def _plan_ns(self) -> float:
         d, axes = self.store.d, slab_ends(self.store.count, self.store.d)[-1]
-        return (6_000 if self._by_column() else 15_000) + d * (10 + 0.03 * axes)
+        return (10_000 if self._by_column() else 15_000) + d * (10 + 0.03 * axes)
 
     def _stage_ns(self, index: Index) -> Array:
         """Give the cost of a tile with any sample left, then of a sample left at each stage."""
         d, k = self.store.d, self.store.k
         if self._by_column():
-            return np.array([TILE * (1.5 + 0.13 * (d + k)), 0, 0])
+            return np.array([TILE * (2.6 + 0.22 * (d + k)), 0, 0])
         return np.array(
             [30, *(4.5 + 0.025 * np.diff(index.axes.ends)), 20 + 0.06 * d, 40 + 0.43 * (d + k)]
         )
