@@ -113,8 +113,9 @@ def summary(
 
     The horizontal axis is the part of the tilt that takes the most values. If other parts vary
     too, each of their combinations is a line; if no lines form, it is the tilt's number.
-    An unreliable tilt is a hollow mark, and the shade is where every line has one. If the result
-    has two or more quantiles, a pale band runs from the least to the greatest.
+    A mark is hollow if its tilt is unreliable or its mean is not trusted, and the shade is where
+    every line's tilt is unreliable. If the result has two or more quantiles, a pale band runs from
+    the least to the greatest.
 
     Parameters
     ----------
@@ -149,12 +150,15 @@ def summary(
     if len(settings) == count > 1:
         x, lines, x_label, others = np.arange(count), np.zeros(count, int), "tilt", []
     mean, error = (a.reshape(count, -1)[:, column] for a in (result.mean, 2 * result.stderr))
+    sound = result.reliable
+    if result.trusted is not None:
+        sound = sound & result.trusted.reshape(count, -1)[:, column]
     for line in range(lines.max() + 1):
         rows = np.flatnonzero(lines == line)
         rows = rows[np.argsort(x[rows])]
         text = ", ".join(f"{parts[k]} = {tilts[rows[0], k]:g}" for k in others)
         (curve,) = ax.plot(x[rows], mean[rows], marker="o", ms=3, lw=1.2, label=text)
-        color, bad = curve.get_color(), rows[~result.reliable[rows]]
+        color, bad = curve.get_color(), rows[~sound[rows]]
         ax.fill_between(
             x[rows], (mean - error)[rows], (mean + error)[rows], color=color, alpha=0.25, lw=0
         )

@@ -111,7 +111,7 @@ def save_means(
             ax.set_xlabel(printable(samples.prior_names[k]), parse_math=False)
         for ax in panels:
             ax.remove()
-        caption = "Band: two standard errors.  Hollow, or on grey: unreliable."
+        caption = "Band: two standard errors.  Hollow: not trusted.  On grey: unreliable."
         if result.quantiles is not None and result.quantiles.shape[1] > 1:
             levels = described.levels if len(described.levels) else BAND
             caption += f"\nPale band: from the {levels.min():g} to the {levels.max():g} quantile."
@@ -122,22 +122,17 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
     """Draw a column's density before, and after a few of the tilts."""
     from scipy.ndimage import gaussian_filter1d
 
-    before = np.exp(np.asarray(model.log_weights))
-    edges = np.histogram_bin_edges([], _BINS, tuple(np.quantile(x[before > 0], [0.001, 0.995])))
-
-    def draw(weights: Array, **style: Any) -> None:
-        # Reflecting at the ends keeps the density right where a parameter has a bound.
-        masses = gaussian_filter1d(np.histogram(x, edges, weights=weights)[0], _BINS / 50)
-        ax.plot((edges[1:] + edges[:-1]) / 2, masses / np.diff(edges), **style)
-
-    draw(before, color="0.2", lw=2, label="before")
+    curves = [(model, {"color": "0.2", "lw": 2, "label": "before"})]
     for t in _spaced(len(grid.s), _MOST_DENSITIES):
-        label = ", ".join(f"{values[t]:.3g}" for values in _varying(grid).values())
-        after: Any = grid.apply(model, t)
-        style = "-" if reliable[t] else ":"
-        draw(
-            np.exp(np.asarray(after.log_weights)), ls=style, label=f"after: {label or f'tilt {t}'}"
-        )
+        label = ", ".join(f"{values[t]:.3g}" for values in _varying(grid).values()) or f"tilt {t}"
+        curves.append((grid.apply(model, t), {"ls": "-" if reliable[t] else ":", "label": f"after: {label}"}))
+    weights, order = np.exp([np.asarray(each.log_weights) for each, _ in curves]), x.argsort()
+    ends = x[order[weights.mean(axis=0)[order].cumsum().searchsorted([0.001, 0.998])]]
+    edges = np.histogram_bin_edges([], _BINS, tuple(ends))
+    for each, (_, style) in zip(weights, curves, strict=True):
+        # Reflecting at the ends keeps the density right where a parameter has a bound.
+        masses = gaussian_filter1d(np.histogram(x, edges, weights=each)[0], _BINS / 60)
+        ax.plot((edges[1:] + edges[:-1]) / 2, masses / np.diff(edges), **style)
     ax.set(ylabel="density", ylim=(0, None))
     ax.legend(frameon=False, fontsize="small")
 
