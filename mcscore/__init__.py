@@ -2,7 +2,7 @@
 
 from . import naive
 from ._models.estimator import ScoreEstimator
-from ._models.mixture import GaussianMixture
+from ._models.mixture.model import GaussianMixture
 from ._models.model import ScoreModel
 from ._models.results import Estimate, TiltSummary
 from ._sampling.diffusion import reverse_diffusion

@@ -14,8 +14,10 @@ from numpy.typing import DTypeLike
 from ._kernels.score.records import Exponents
 from ._models.arguments import check_sample_shape, check_units, resolve_settings, weighted_store
 from ._models.control_variate import GradientControl, information_sum
+from ._models.estimator import ScoreEstimator
 from ._models.importance import ImportanceBackend
-from ._models.model import ScoreModel
+from ._models.model import backend_of
+from ._models.sample_model import SampleModel, thinned
 from ._runtime.types import Array
 from ._sums.dask.map_reduce import gather_in_order
 from ._sums.dask.sharded import Blocks, ShardedSums
@@ -23,6 +25,7 @@ from ._sums.exponents import value_at
 from ._sums.local import LocalSums
 from ._sums.methods.choice import Settings
 from ._tilts.observation import Observation
+from ._tilts.weighted import WeightedSamples
 from ._validation.checks import (
     as_log_weights,
     as_real,
@@ -35,7 +38,7 @@ from ._validation.labels import by_row, check_names, column_names
 __all__ = ["ShardedEstimator"]
 
 
-class ShardedEstimator(ScoreModel):
+class ShardedEstimator(SampleModel):
     """A `ScoreEstimator` whose samples stay on the workers of a Dask cluster.
 
     Each block of rows is prepared once, on a worker. A call sends queries out and brings partial
@@ -56,8 +59,6 @@ class ShardedEstimator(ScoreModel):
     --------
     mcscore.ScoreModel : the methods.
     """
-
-    _backend: ImportanceBackend
 
     def __init__(
         self,
@@ -112,11 +113,6 @@ class ShardedEstimator(ScoreModel):
             information, total = self._sharded.reduce(_information, _add_pairs)
             control = GradientControl(information / total)
         super().__init__(ImportanceBackend(self._sharded, samples.shape, settings, control), names)
-
-    @property
-    def method(self) -> str:
-        """As for `ScoreEstimator`."""
-        return self._backend.method
 
     @property
     def samples(self) -> da.Array:
@@ -190,6 +186,14 @@ class ShardedEstimator(ScoreModel):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the recipe, to be built again on the receiver's current client."""
         return _rebuild, (self._arrays, self._options, self.v, self.s, self._log_ratio)
+
+    def _at_hand(self, rng: np.random.Generator) -> WeightedSamples:
+        """Bring the samples here, or as many as a fit takes, since the cluster may be closed."""
+        x, shares = thinned(self._backend, rng)
+        here = ScoreEstimator(x.reshape(-1, *self.event_shape), weights=shares, method="dense")
+        backend = backend_of(here)
+        assert isinstance(backend, WeightedSamples)
+        return backend.judged_against(self._backend.untilted_ess())
 
     def _marginal(self, columns: list[int]) -> "ShardedEstimator":
         some = self.samples.reshape(-1, self._backend.d)[:, columns]

@@ -65,6 +65,9 @@ Chain = Annotated[
 Independent = Annotated[
     bool, Option("--independent", help="Ignore chains, and count the rows as independent.")
 ]
+Smooth = Annotated[
+    bool, Option("--smooth", help="Use a mixture that is fitted to the samples, in their place.")
+]
 Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Save a picture: .png, .pdf, .svg or .jpg.")
 ]
@@ -144,6 +147,7 @@ def sweep(
     quantiles: Quantiles = None,
     chain: Chain = None,
     independent: Independent = False,
+    smooth: Smooth = False,
 ) -> None:
     """Estimate the score at many points, for every tilt and noise level."""
     source, tilts = _source_and_tilts(locals())
@@ -226,6 +230,7 @@ def sample(
     images: Images = False,
     prior: Prior = None,
     new_prior: NewPrior = None,
+    smooth: Smooth = False,
 ) -> None:
     """Make points from a tilted distribution, by reverse diffusion."""
     source, tilts = _source_and_tilts(locals())
@@ -339,8 +344,11 @@ def _source_and_tilts(given: dict[str, Any]) -> "tuple[Source, TiltOptions]":
     from .priors import parse_priors
 
     priors = parse_priors(given["prior"] or [], given["new_prior"] or [])
+    smooth = given.get("smooth", False)
+    if smooth and any(len(values) > 1 for prior in priors.new for values in prior.values):
+        raise ValueError("with --smooth, --new-prior takes one value for each parameter")
     source = _source(given, tuple(prior.column for prior in priors.new))
-    return source, TiltOptions(given["v"] or [], given["s"], priors)
+    return source, TiltOptions(given["v"] or [], given["s"], priors, smooth)
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._models.estimator import ScoreEstimator
-from .._models.mixture import GaussianMixture
+from .._models.mixture.model import GaussianMixture
 from .._runtime.types import Array
 
 # Exponents held at once by the NumPy form. It is fastest with about this many.

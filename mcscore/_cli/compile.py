@@ -32,5 +32,6 @@ def _run_kernels() -> str | None:
         model.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
         model.summary()
         ScoreEstimator(few, chains=np.zeros(len(few))).summary(quantiles=0.5)
+    ScoreEstimator(x[:1000]).smooth(2).score(x[:50], 0.5)
     roll.loss(x[:, 0], x[:, 1] > 1)
     return dense_sums.stats.cache_path

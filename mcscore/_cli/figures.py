@@ -125,7 +125,9 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
     curves = [(model, {"color": "0.2", "lw": 2, "label": "before"})]
     for t in _spaced(len(grid.s), _MOST_DENSITIES):
         label = ", ".join(f"{values[t]:.3g}" for values in _varying(grid).values()) or f"tilt {t}"
-        curves.append((grid.apply(model, t), {"ls": "-" if reliable[t] else ":", "label": f"after: {label}"}))
+        curves.append(
+            (grid.apply(model, t), {"ls": "-" if reliable[t] else ":", "label": f"after: {label}"})
+        )
     weights, order = np.exp([np.asarray(each.log_weights) for each, _ in curves]), x.argsort()
     ends = x[order[weights.mean(axis=0)[order].cumsum().searchsorted([0.001, 0.998])]]
     edges = np.histogram_bin_edges([], _BINS, tuple(ends))

@@ -18,6 +18,7 @@ class TiltOptions(NamedTuple):
     v: list[str]
     s: str
     priors: PriorChanges
+    smooth: bool
 
 
 class Grid(NamedTuple):
@@ -38,6 +39,12 @@ class Grid(NamedTuple):
         if self.log_ratio is not None:
             model = model.reweight(self.log_ratio[t % len(self.log_ratio)])
         return model.tilt(self.v[t], self.s[t])
+
+    def smoothed(self, model: Any) -> "tuple[ScoreModel, Grid]":
+        """Fit an estimator under its new prior, and give the tilts that are left to apply."""
+        if self.log_ratio is not None:
+            model = model.reweight(self.log_ratio[0])
+        return model.smooth(progress=True), self._replace(log_ratio=None)
 
     def saved_priors(self) -> dict[str, Array]:
         """Give the arrays that record any new priors."""

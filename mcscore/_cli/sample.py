@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._validation.checks import check_result_size
 from .grid import TiltOptions, make_grid
-from .output import PICTURE_SUFFIXES, as_csv, check_destination, print_table, printable, save
+from .output import PICTURE_SUFFIXES, as_csv, check_destination, print_table, printable, save, tell
 from .source import Source
 
 
@@ -32,7 +32,11 @@ def run_sample(
         )
     check_result_size((n,), len(samples.names))
     model = source.estimator(samples)
-    made = grid.apply(model, 0).sample(n, progress=True, **options)
+    used, grid = grid.smoothed(model) if tilts.smooth else (model, grid)
+    if not tilts.smooth:
+        rows = "blends of the file's own rows" if options["sigma_min"] else "the file's own rows"
+        tell("note", f"the points are {rows}; for new ones, pass --smooth")
+    made = grid.apply(used, 0).sample(n, progress=True, **options)
     points = samples.center + samples.scale * made
     frame = pd.DataFrame(points, columns=samples.names)
     if out:

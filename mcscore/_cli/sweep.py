@@ -60,6 +60,8 @@ def run_sweep(
         if points is None:
             points = default_points(model.draw(_DRAWS, rng=0), sigmas, grid)
         described = summarize(model, samples, tilts, levels)
+        if options.smooth:
+            model, tilts = tilts.smoothed(model)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
             found = model.sweep(points, sigmas, **tilts.arguments(), progress=True)

@@ -15,10 +15,10 @@ from .._validation.labels import Names, by_row, chain_codes, check_names, unlabe
 from .arguments import check_sample_shape, check_units, resolve_settings, weighted_store
 from .control_variate import GradientControl, information_sum
 from .importance import ImportanceBackend
-from .model import ScoreModel
+from .sample_model import SampleModel
 
 
-class ScoreEstimator(ScoreModel):
+class ScoreEstimator(SampleModel):
     """Estimates the denoiser and score of a distribution, and of any tilt of it, from samples.
 
     Parameters
@@ -56,8 +56,6 @@ class ScoreEstimator(ScoreModel):
     --------
     ScoreModel : the methods.
     """
-
-    _backend: ImportanceBackend
 
     def __init__(
         self,
@@ -143,11 +141,6 @@ class ScoreEstimator(ScoreModel):
         from .._sampling.tempering.smc import temper  # which imports much of SciPy
 
         return cls(temper(potential, dim, n, grad_potential, initial, rng, progress))
-
-    @property
-    def method(self) -> str:
-        """``"dense"``, ``"pruned"`` or ``"tree"``."""
-        return self._backend.method
 
     @property
     def samples(self) -> Array:

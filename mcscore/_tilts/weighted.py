@@ -123,4 +123,11 @@ class WeightedSamples(Tiltable):
         return 1.0 if self._chains is None else self._original_memo.once("slowest", measure)
 
     def untilted_ess(self) -> float:
-        return float(self._original.average(self._flat(), Request(ess=True)).ess[0])
+        measure = partial(self._original.average, self._flat(), Request(ess=True))
+        return self._original_memo.once("ess", lambda: float(measure().ess[0]))
+
+    def judged_against(self, untilted_ess: float) -> "WeightedSamples":
+        """Give the same, as if its original weights had had another ESS."""
+        samples = self.tilted()
+        samples._original_memo = Memo({"ess": untilted_ess})
+        return samples

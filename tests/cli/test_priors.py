@@ -117,6 +117,24 @@ def test_sweep_and_sample(cli):
     assert np.load("p.npy").mean() == pytest.approx(34 / 51, abs=0.02)
 
 
+def test_smoothing(cli):
+    arguments = ["x.csv", "--columns", "mu", "--prior", "mu=flat", "--new-prior", "mu=normal(0,3)"]
+    plain = cli("sweep", *arguments, "--sigma", "0.01")
+    run = cli(
+        "sweep", *arguments, "--sigma", "0.01", "--smooth", "--out", "r.npz", "--plot", "r.png"
+    )
+    saved, variance = np.load("r.npz"), 1 / (1 / (3 * MU).var() + 1 / 9)
+    assert run.out == plain.out
+    assert_allclose(saved["score"][0, 0, 35:65], -saved["points"][35:65] / variance, atol=0.12)
+    for smooth in ([], ["--smooth"]):
+        run = cli("sample", *arguments, "-n", "300", "--seed", "0", "--out", "p.npy", *smooth)
+        gaps = np.abs(np.load("p.npy") - 3 * MU).min(axis=1)
+        assert ("own rows; for new ones, pass --smooth" in run.err) == (not smooth)
+        assert np.load("p.npy").var() == pytest.approx(variance, rel=0.2)
+        assert np.median(gaps) > 3e-4 or not smooth
+    assert "one value" in cli("sweep", "x.csv", *NEW, "--smooth").err
+
+
 def test_picture_is_in_the_priors_units(cli, monkeypatch):
     figures = []
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))

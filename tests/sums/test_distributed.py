@@ -134,6 +134,15 @@ def test_new_weights_names_and_quantiles(client, method):
         ours.score(U, 0.5)
 
 
+def test_a_smoothed_model_outlives_its_shards(client):
+    local = ScoreEstimator(X, weights=WEIGHTS).tilt(0.2)
+    with ShardedEstimator(blocks(X), weights=blocks(WEIGHTS)) as sharded:
+        fits = [sharded.tilt(0.2).smooth(size) for size in (1, 3)]
+    for found, size in zip(fits, (1, 3), strict=True):
+        assert_allclose(found.score(U, 0.1), local.smooth(size).score(U, 0.1), atol=1e-6)
+        assert_allclose(found.summary(v=V[:3]).ess, local.summary(v=V[:3]).ess)
+
+
 def test_a_client_that_is_not_the_current_one(client):
     code = (
         "import dask.array as da, distributed, mcscore.distributed as m\n"

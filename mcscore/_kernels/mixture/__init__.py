@@ -1,0 +1,1 @@
+"""Compiled loops over the components of a Gaussian mixture."""

@@ -1,0 +1,1 @@
+"""Gaussian mixtures: their closed forms, and their fit to samples."""

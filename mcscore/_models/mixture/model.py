@@ -1,0 +1,127 @@
+"""Gaussian mixtures, for which everything has a closed form."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._runtime.types import Array
+from ..._validation.checks import (
+    as_log_weights,
+    as_real,
+    check_some_weight,
+    finite_array,
+    nonnegative_array,
+)
+from ..._validation.labels import Names, check_names
+from ..model import ScoreModel
+from .backend import MixtureBackend
+from .rotations import Rotations, check_size, principal_root
+
+# How far a covariance may be from symmetric or from positive, as one in float32 is.
+_ROUNDING = 1e-6
+
+
+class GaussianMixture(ScoreModel):
+    """A mixture of Gaussians, whose denoiser, score and tilts are exact.
+
+    Parameters
+    ----------
+    means : array_like, shape (K,) + event
+    covariances : array_like, shape (K, d, d)
+        Over the flattened event: symmetric and positive semidefinite. If any is singular, queries
+        need σ > 0. K·d² must be at most 2²⁸.
+    weights : array_like, shape (K,), optional
+        Equal by default.
+    variances : array_like, shape (K,) or (K,) + event
+        In place of ``covariances``, for independent coordinates. They have no limit on K·d².
+    names : sequence of d str, optional
+        The coordinates' names.
+
+    See Also
+    --------
+    ScoreModel : the methods.
+    ScoreEstimator.smooth : fits one to samples.
+    """
+
+    _backend: MixtureBackend
+
+    def __init__(
+        self,
+        means: ArrayLike,
+        covariances: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        *,
+        variances: ArrayLike | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        means = finite_array("means", means)
+        if not means.ndim or not means.size:
+            raise ValueError(f"means must have shape (K,) + event; found {means.shape}")
+        if (covariances is None) == (variances is None):
+            raise ValueError("give covariances or variances, and not both")
+        count, event, d = len(means), means.shape[1:], math.prod(means.shape[1:])
+        logs = as_log_weights(weights, None, count)
+        check_some_weight(logs.max())
+        if covariances is None:
+            along, rotations = nonnegative_array("variances", variances), Rotations(d)
+            if along.shape not in ((count,), means.shape):
+                raise ValueError(
+                    f"variances must have shape ({count},) or {means.shape}; found {along.shape}"
+                )
+            along = np.broadcast_to(along.reshape(count, -1), (count, d))
+        else:
+            along, rotations = _diagonalize(as_real("covariances", covariances), count, d)
+        backend = MixtureBackend(event, logs, means.reshape(count, d), along, rotations)
+        super().__init__(backend, check_names(names, event))
+
+    @property
+    def means(self) -> Array:
+        """The components' means, with the tilt included; read-only, shape (K,) + event."""
+        return _read_only(self._backend.means().reshape(-1, *self.event_shape))
+
+    @property
+    def covariances(self) -> Array:
+        """Their covariances, with the tilt included; read-only, shape (K, d, d)."""
+        return _read_only(self._backend.covariances(np.s_[:]))
+
+    @property
+    def weights(self) -> Array:
+        """Their weights, which add up to 1, with the tilt included; read-only, shape (K,)."""
+        return _read_only(self._backend.weights())
+
+    def _marginal(self, columns: list[int]) -> ScoreModel:
+        means, covariances = self._backend.means()[:, columns], self._backend.covariances(columns)
+        return GaussianMixture(means, covariances, self.weights)
+
+
+def mixture_on(backend: MixtureBackend, names: Names | None) -> GaussianMixture:
+    """Make a model of components that are already diagonalised."""
+    model = GaussianMixture.__new__(GaussianMixture)
+    ScoreModel.__init__(model, backend, names)
+    return model
+
+
+def _diagonalize(covariances: Array, count: int, d: int) -> tuple[Array, Rotations]:
+    if covariances.shape != (count, d, d):
+        raise ValueError(f"covariances must have shape {count, d, d}; found {covariances.shape}")
+    check_size(count, d)
+    covariances = finite_array("covariances", covariances)
+    variances, axes = np.linalg.eigh(covariances)
+    asymmetry = np.abs(covariances - covariances.swapaxes(1, 2)).max(axis=(1, 2))
+    if (bad := np.maximum(-variances[:, 0], asymmetry) > _ROUNDING * variances[:, -1]).any():
+        raise ValueError(
+            "covariances must be symmetric, and positive definite or semidefinite; "
+            f"number {bad.argmax()} is not"
+        )
+    # Only the correlations can tell a variance that is rounding from one in very small units.
+    for k in np.flatnonzero((variances[:, 0] > 0) & (variances[:, 0] < 1e-13 * variances[:, -1])):
+        rank = principal_root(covariances[k], np.sqrt(covariances[k].diagonal()))[0].shape[1]
+        variances[k, : d - rank] = 0
+    return np.maximum(variances, 0), Rotations(d, axes)
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

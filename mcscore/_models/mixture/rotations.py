@@ -1,0 +1,80 @@
+"""Each component's principal axes, found once. Noise and tilts change only what lies along them."""
+
+import numpy as np
+
+from ..._runtime.types import Array
+
+# The most components × d²: 2 GiB of axes.
+MOST_NUMBERS = 2**28
+# A direction has no spread if, for each dimension, its variance is under this share of the largest
+# among the correlations.
+_FLAT = 1e-15
+
+
+def check_size(components: int, d: int) -> None:
+    """Refuse full covariances that would not fit."""
+    if components * d * d > MOST_NUMBERS:
+        raise ValueError(
+            f"{components:,} components in {d:,} dimensions have {components * d * d:,} "
+            f"covariances, and the limit on components × d² is {MOST_NUMBERS:,}"
+        )
+
+
+def principal_root(covariance: Array, spread: Array) -> tuple[Array, Array]:
+    """Give a square root (d, r) and the matrix (d, r) that whitens, whatever the units.
+
+    They leave out the directions with no spread, and the coordinates whose ``spread`` is 0.
+    """
+    inverse = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 0)[:, None]
+    variances, axes = np.linalg.eigh(inverse * covariance * inverse.T)
+    kept = variances > _FLAT * len(spread) * variances[-1]
+    deviations, axes = np.sqrt(variances[kept]), axes[:, kept]
+    return spread[:, None] * axes * deviations, inverse * axes / deviations
+
+
+class Rotations:
+    """K orthogonal matrices with an axis in each column, or with None the coordinates' own axes."""
+
+    def __init__(self, d: int, axes: Array | None = None) -> None:
+        self._d, self.aligned = d, axes is None
+        # As the kernel reads them: an axis in each row, of even length.
+        self.rows = np.zeros((0 if axes is None else len(axes), d, d + d % 2))
+        if axes is not None:
+            self.rows[..., :d] = axes.swapaxes(1, 2)
+
+    @classmethod
+    def of_roots(cls, roots: Array) -> tuple["Rotations", Array]:
+        """Give the axes and variances of the covariances with the square roots (K, d, r)."""
+        axes, deviations, _ = np.linalg.svd(roots)
+        missing = roots.shape[1] - deviations.shape[1]
+        return cls(roots.shape[1], axes), np.pad(deviations**2, [(0, 0), (0, missing)])
+
+    def matrices(self, count: int, columns: list[int] | slice) -> Array:
+        """Give some columns of them all, with an axis in each row: (K, d, columns)."""
+        chosen = np.arange(self._d)[columns]
+        if not self.aligned:
+            return self.rows[..., chosen]
+        check_size(count, len(chosen))
+        return np.broadcast_to(np.arange(self._d)[:, None] == chosen, (count, self._d, len(chosen)))
+
+    def to_axes(self, x: Array) -> Array:
+        """Turn (..., K or 1, d) into each component's axes."""
+        return x if self.aligned else (self.rows[..., : self._d] @ x[..., None])[..., 0]
+
+    def from_axes(self, x: Array) -> Array:
+        """Turn (..., K, d) back."""
+        return x if self.aligned else (x[..., None, :] @ self.rows[..., : self._d])[..., 0, :]
+
+    def diagonals(self, variances: Array) -> Array:
+        """Give the coordinates' variances, from those (..., K, d) along the axes."""
+        rows = self.rows[..., : self._d]
+        return (
+            variances if self.aligned else np.einsum("...kj,kji,kji->...ki", variances, rows, rows)
+        )
+
+    def covariance(self, variances: Array) -> Array:
+        """Add up the components' covariances, from variances (..., K, d) along the axes."""
+        if self.aligned:
+            return variances.sum(axis=-2)[..., None] * np.eye(self._d)
+        rows = self.rows.reshape(-1, self.rows.shape[2])[:, : self._d]
+        return (rows.T * variances.reshape(*variances.shape[:-2], 1, -1)) @ rows

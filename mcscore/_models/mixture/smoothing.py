@@ -1,0 +1,142 @@
+"""Fits a mixture to samples, with nothing to tune."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._runtime.progress import progress_bar
+from ..._runtime.threads import LONGEST_TASK_NS, run, usable_cores
+from ..._runtime.types import Array
+from .em import Fit, Fitter
+from .rotations import MOST_NUMBERS, check_size, principal_root
+
+# Every fifth run of rows is held out. Runs keep most correlated rows on one side of the split.
+_RUNS, _HELD_OUT = 25, 5
+# Fits that are averaged to judge a size, and in the end. Averaging cancels much of what each has
+# made up, so an average can afford more components than one fit can.
+_JUDGED, _AVERAGED = 4, 16
+# The search ends after this many doublings with no gain, or at this size.
+_PATIENCE, _MOST_COMPONENTS = 2, 256
+
+
+class Mixture(NamedTuple):
+    """Components in the samples' own units."""
+
+    weights: Array  # (K,)
+    means: Array  # (K, d)
+    roots: Array  # (K, d, r): square roots of the covariances
+
+
+def fit_mixture(
+    x: Array,
+    shares: Array,
+    components: int | None,
+    rng: np.random.Generator,
+    threads: int | None,
+    progress: bool,
+) -> Mixture | None:
+    """Fit points (n, d), in the order drawn. Give None if one Gaussian is the best."""
+    x, shares = _merge_copies(x, shares)
+    center, root, white = _whiten(x, shares)
+    if not white.shape[1]:
+        return None
+    most = min(MOST_NUMBERS // x.shape[1] ** 2, len(x))
+    with progress_bar(progress, "Fitting", 2) as advance:
+        sizes = [] if components is None else [min(components, len(x))]
+        if not sizes:
+            best = _best_size(white, shares, most, rng, threads)
+            if best == 1:
+                return None
+            sizes = _sizes_around(best, most)
+        check_size(sum(sizes), x.shape[1])
+        advance(1)
+        fits = _fit_each(
+            _fitter(white, shares), sizes, rng, threads, lambda: advance(1 / len(sizes))
+        )
+    weights, means, roots = map(np.concatenate, zip(*fits, strict=True))
+    return Mixture(weights / len(fits), center + means @ root.T, root @ roots)
+
+
+def _merge_copies(x: Array, shares: Array) -> tuple[Array, Array]:
+    """Keep the first of each set of equal rows, with all their weight."""
+    rows = np.ascontiguousarray(x + 0.0).view(np.dtype((np.void, 8 * x.shape[1])))[:, 0]
+    _, first, copies = np.unique(rows, return_index=True, return_inverse=True)
+    order = first.argsort()
+    return x[first[order]], np.bincount(copies, shares)[order] / shares.sum()
+
+
+def _whiten(x: Array, shares: Array) -> tuple[Array, Array, Array]:
+    """Give a centre, a root (d, r) and points (n, r) of unit covariance, which those take to x."""
+    gaps = x - x[shares.argmax()]  # so that a constant column is exactly 0
+    mean = shares @ gaps
+    gaps -= mean
+    covariance = gaps.T * shares @ gaps
+    root, whitener = principal_root(covariance, np.sqrt(covariance.diagonal()))
+    return x[shares.argmax()] + mean, root, gaps @ whitener
+
+
+def _fitter(x: Array, shares: Array) -> Fitter:
+    return Fitter(x, shares * (shares.sum() / np.square(shares).sum()))
+
+
+def _best_size(
+    x: Array, shares: Array, most: int, rng: np.random.Generator, threads: int | None
+) -> int:
+    """Double the size while the likelihood of held-out samples grows by more than its error."""
+    # Runs have equal parts of the weight, so that uneven weights leave some on either side.
+    held = ((np.cumsum(shares) - shares / 2) * _RUNS).astype(int) % _HELD_OUT == _HELD_OUT // 2
+    if held.all() or not held.any():
+        return 1
+    training, judge = (
+        _fitter(x[~held], shares[~held]),
+        Fitter(x[held], shares[held] / shares[held].sum()),
+    )
+    most = min(most, _MOST_COMPONENTS, int(training.weights.sum() / (x.shape[1] + 2)))
+
+    def likelihoods(size: int) -> Array:
+        fits = _fit_each(
+            training, [size] * (_JUDGED if size > 1 else 1), rng, threads, lambda: None
+        )
+        logs = [judge.log_densities(fit, threads) for fit in fits]
+        return np.logaddexp.reduce(logs) - math.log(len(fits))
+
+    best, size, record = 1, 2, likelihoods(1)
+    while size <= min(most, best * 2**_PATIENCE):
+        gains = (found := likelihoods(size)) - record
+        gain = judge.weights @ gains
+        if gain > np.linalg.norm(judge.weights * (gains - gain)):
+            best, record = size, found
+        size *= 2
+    return best
+
+
+def _sizes_around(best: int, most: int) -> list[int]:
+    """List the sizes of the fits to average, with at most ``most`` components in all."""
+    sizes = np.resize([best, best * 3 // 2], _AVERAGED)
+    return sizes[np.cumsum(sizes) <= most].tolist()
+
+
+def _fit_each(
+    fitter: Fitter,
+    sizes: list[int],
+    rng: np.random.Generator,
+    threads: int | None,
+    done: Callable[[], None],
+) -> list[Fit]:
+    """Fit each size from a seed of its own, side by side if that keeps the threads busy."""
+    fits, seeds, threads = {}, rng.integers(2**63, size=len(sizes)), threads or usable_cores()
+    within = max(threads // len(sizes), 1)
+
+    def task(start: int, stop: int) -> Iterator[None]:
+        if not stop:
+            fitter.log_densities(Fit(np.ones(1), fitter.x[:1], np.eye(fitter.x.shape[1])[None]), 1)
+        for i in range(start, stop):
+            for fit in fitter.fitting(sizes[i], np.random.default_rng(seeds[i]), within):
+                fits[i] = fit
+                yield None
+            done()
+
+    run(task, len(sizes), LONGEST_TASK_NS, threads)
+    return [fits[i] for i in range(len(sizes))]

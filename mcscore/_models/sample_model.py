@@ -1,0 +1,93 @@
+"""What the estimators have that a mixture does not."""
+
+from functools import partial
+
+import numpy as np
+
+from .._runtime.types import Array, Seed
+from .._sums.local import LocalSums
+from .._tilts.errors import Weighing, tilted_shares
+from .._tilts.weighted import WeightedSamples
+from .._validation.checks import whole_number
+from .importance import ImportanceBackend
+from .mixture.model import GaussianMixture, mixture_on
+from .mixture.rotations import check_size
+from .mixture.smoothed import SmoothedBackend
+from .mixture.smoothing import fit_mixture
+from .model import ScoreModel
+
+# A fit to more samples than this, or to more products of their coordinates, would gain little
+# for its time.
+_MOST_FITTED, _MOST_PRODUCTS = 2**17, 2**31
+# Samples that together have under this share of the weight are left out of a fit.
+_NEGLIGIBLE = 1e-12
+
+
+class SampleModel(ScoreModel):
+    """A model of weighted samples."""
+
+    _backend: ImportanceBackend
+
+    @property
+    def method(self) -> str:
+        """``"dense"``, ``"pruned"`` or ``"tree"``."""
+        return self._backend.method
+
+    def smooth(
+        self, components: int | None = None, rng: Seed = 0, progress: bool = False
+    ) -> GaussianMixture:
+        """Fit a mixture to the model as it stands, for scores at small σ and for new samples.
+
+        The mixture's `summary` has the samples' own diagnostics under the same tilt, and it warns
+        as they would.
+
+        Parameters
+        ----------
+        components : int, optional
+            By default, the size is chosen by held-out likelihood, and several fits are averaged.
+            A number gives one fit of at most that size, and 1 is the Gaussian (Wiener) denoiser.
+        rng : int or numpy.random.Generator, optional
+        progress : bool
+            Whether to show a bar on standard error.
+
+        Returns
+        -------
+        GaussianMixture
+            With this model's event shape and names, and no tilt of its own.
+        """
+        backend, rng, fit = self._backend, np.random.default_rng(rng), None
+        size = None if components is None else whole_number("components", components, least=1)
+        check_size(size or 1, backend.d)
+        if size != 1:
+            x, shares = thinned(backend, rng)
+            fit = fit_mixture(x, shares, size, rng, backend.sums.threads, progress)
+        return mixture_on(SmoothedBackend(backend, fit).judged_by(self._at_hand(rng)), self.names)
+
+    def _at_hand(self, rng: np.random.Generator) -> WeightedSamples:
+        """Give samples for a fit's diagnostics, which last as long as it does."""
+        return self._backend
+
+
+def thinned(backend: WeightedSamples, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Give as many samples as a fit can use, in their order, and shares that keep them fair."""
+    sums = backend.sums
+    most = min(_MOST_FITTED, max(_MOST_PRODUCTS // backend.d**2, 2 * backend.d))
+    least = _NEGLIGIBLE / sums.count if sums.count <= most else 1 / most
+    thin = partial(_thin, backend.weigh(backend.linear()), least, int(rng.integers(2**63)))
+    _, x, shares = zip(*sorted(sums.reduce(thin, _join), key=lambda part: part[0]), strict=True)
+    return np.concatenate(x), np.concatenate(shares)
+
+
+def _thin(
+    weighing: Weighing, least: float, seed: int, shard: LocalSums, number: int
+) -> list[tuple[int, Array, Array]]:
+    """Keep a sample under the ``least`` share only by chance, and then raise it to that."""
+    rng, parts = np.random.default_rng([seed, number]), []
+    for start, logs, shares, _ in tilted_shares(shard, weighing, 0):
+        kept = np.flatnonzero(shares[: len(logs)] > least * rng.random(len(logs)))
+        parts.append((number, shard.store.points(start + kept), np.maximum(shares[kept], least)))
+    return parts
+
+
+def _join(parts: list[list[tuple[int, Array, Array]]]) -> list[tuple[int, Array, Array]]:
+    return [piece for part in parts for piece in part]
