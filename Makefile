@@ -3,6 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 # The version that the figures in docs/ were measured against.
 TORCH := torch==2.13.0
+# Where Debian's dataset-fashion-mnist puts it.
+FASHION ?= /usr/share/datasets/fashion-mnist
 
 .PHONY: run test lint bench figures clean
 
@@ -27,7 +29,10 @@ bench: $(VENV)/dev.installed
 
 figures: $(VENV)/dev.installed run
 	cp out/penguins.png docs/images/
-	$(BIN)/python bench/figures.py docs/images
+	PYTHONPATH=tests $(BIN)/python bench/figures.py docs/images
+	$(BIN)/python examples/memorisation.py --fashion $(FASHION) --out docs/images
+	$(BIN)/mcscore summary data/eight_schools.csv --columns mu,tau --report 'theta[1]' \
+		--prior 'mu=normal(0,5)' --new-prior 'mu=normal(0,1:15:15)' --plot docs/images/priors.png
 	$(BIN)/python examples/steer_denoiser.py --plot docs/images/steering.png
 	$(BIN)/mcscore summary data/eight_schools.csv --columns mu,tau --report 'theta[1],theta[2]' \
 		--v tau=-0.6:0.4:21 --plot docs/images/summary.png

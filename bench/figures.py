@@ -1,4 +1,4 @@
-"""Draws the measured figures in the docs: ``python bench/figures.py FOLDER``."""
+"""Draws the measured figures in the docs: ``make figures``."""
 
 import sys
 import warnings
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 from common import noised
+from distributions import DISTRIBUTIONS
+from fits import by_bic, trained_score
 from matplotlib.figure import Figure
 
 from mcscore import ReliabilityWarning, ScoreEstimator
@@ -59,7 +61,43 @@ def gradient_errors(path):
     figure.savefig(path, dpi=100)
 
 
+def estimator_errors(path):
+    """Plot the score's error for each estimator and its peers, pooled over 3 seeds."""
+    sigmas, figure = (
+        [0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9],
+        Figure(figsize=(11, 3.9), layout="constrained"),
+    )
+    for ax, (title, truth) in zip(
+        figure.subplots(1, 3, sharey=True), DISTRIBUTIONS.items(), strict=True
+    ):
+        squares = {}
+        for seed in range(3):
+            rng = np.random.default_rng(seed)
+            plain = ScoreEstimator(x := truth.draw(4000, rng))
+            scores = {
+                "smooth": plain.smooth().score,
+                "plain": plain.score,
+                "with grad_log_p": ScoreEstimator(x, grad_log_p=truth.gradient(x)).score,
+                "scikit-learn, by BIC": by_bic(x).score,
+                "trained network": trained_score(x, seconds=10),
+            }
+            queries = {sigma: truth.noised(400, sigma, rng) for sigma in sigmas}
+            exact = {sigma: truth.score(u, sigma) for sigma, u in queries.items()}
+            for name, score in scores.items():
+                each = [np.mean((score(u, s) - exact[s]) ** 2) for s, u in queries.items()]
+                squares.setdefault(name, []).append(each)
+        for name, rows in squares.items():
+            errors = np.sqrt(np.mean(rows, axis=0))
+            ax.semilogy(sigmas, errors, "o-", ms=3, label=name, lw=2.5 if name == "smooth" else 1.2)
+            print(f"{title}, {name}:", errors.round(3))
+        ax.set(title=title, xlabel="σ")
+    figure.axes[0].set_ylabel("root-mean-square error of a coordinate")
+    figure.axes[0].legend(frameon=False)
+    figure.savefig(path, dpi=100)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ReliabilityWarning)
     scaling(Path(sys.argv[1]) / "scaling.png")
     gradient_errors(Path(sys.argv[1]) / "gradients.png")
+    estimator_errors(Path(sys.argv[1]) / "estimators.png")

@@ -57,7 +57,13 @@ def _with_errors(
     low, high = np.split(
         invert(np.concatenate([levels - reach, levels + reach], axis=-1)), 2, axis=-1
     )
-    return quantiles, (high - low) / (2 * _INTERVAL)
+    # At the last sample the interval closes up, just where the samples say nothing.
+    before, squares_before = below(np.nextafter(quantiles, -np.inf))
+    alone = (share - before) ** 2 < 2 * (squares - squares_before)
+    unseen = alone & ((before == 0) | (share > 1 - 1e-9)) | (
+        np.minimum(levels, 1 - levels) * ess < 1
+    )
+    return quantiles, np.where(unseen, np.inf, (high - low) / (2 * _INTERVAL))
 
 
 class _Sorted:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -28,11 +29,17 @@ def unlabel(name: str, value: Any) -> Labelled:
     """Flatten draws chain by chain. Anything without labels passes as it is."""
     if _is(value, "pandas", "DataFrame") or _is(value, "pandas", "Series"):
         chains = value.index.get_level_values("chain") if "chain" in value.index.names else None
-        return Labelled(value, column_names(value), None if chains is None else np.asarray(chains))
+        return Labelled(
+            value,
+            column_names(value),
+            None if chains is None else chains.factorize(use_na_sentinel=False)[0],
+        )
     if _is(value, "xarray", "DataArray"):
-        if not _draw_dimensions(value):
+        if not (rows := _draw_dimensions(value)):
             return Labelled(value)
         variables = {"x" if value.name is None else value.name: value}
+        if rows == value.dims[:1]:  # its first axis counts the samples already
+            return _flatten(name, str(*variables), value)._replace(values=value.to_numpy())
     elif _is(value, "xarray", "Dataset"):
         variables = dict(value.data_vars)
     elif _is(value, "xarray", "DataTree") or type(value).__name__ == "InferenceData":
@@ -59,7 +66,9 @@ def by_row(value: Any) -> Any:
 def column_names(frame: Any) -> Names | None:
     """Give a table's names, unless it has only numbers for them, or has one twice."""
     labels = [frame.name] if frame.ndim == 1 else list(frame.columns)
-    if labels in ([None], list(range(len(labels)))) or len(set(map(str, labels))) < len(labels):
+    if all(label is None or isinstance(label, numbers.Integral) for label in labels) or len(
+        set(map(str, labels))
+    ) < len(labels):
         return None
     return tuple(map(str, labels))
 

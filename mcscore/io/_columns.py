@@ -81,7 +81,8 @@ def chain_column(table: Table) -> int | None:
 
 def chain_labels(table: Table, column: int | None, rows: Array) -> Array | None:
     """Give the chain of each of some rows, by a column or by its file. No chain spans files."""
-    column, index = chain_column(table) if column is None else column, table.frame.index
+    asked, index = column is not None, table.frame.index
+    column = column if asked else chain_column(table)
     files = pd.factorize(index.get_level_values(0))[0][rows] if index.nlevels > 1 else 0 * rows
     if column is None:
         return files if table.is_chain else None
@@ -89,9 +90,11 @@ def chain_labels(table: Table, column: int | None, rows: Array) -> Array | None:
     labels = cells if cells.dtype.kind in "iuf" else as_text(cells)
     if (missing := labels.isna().to_numpy()).any():
         place = table.place(rows[missing.argmax()])
-        raise ValueError(
-            f"{place}: column {table.names[column]!r} does not say which chain it is in"
-        )
+        fault = f"{place}: column {table.names[column]!r} does not say which chain it is in"
+        if asked:
+            raise ValueError(fault)
+        table.notes.append(f"{fault}, so the rows count as independent")
+        return None
     if not files.any():
         return labels.to_numpy()
     return pd.factorize(pd.MultiIndex.from_arrays([files, labels.to_numpy()]))[0]

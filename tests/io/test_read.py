@@ -41,7 +41,7 @@ def test_errors_name_arguments():
             mcscore.io.read("t.csv", **options)
 
 
-def test_chains_from_a_column_or_from_stan():
+def test_chains_from_a_column_or_from_stan(caplog, cli):
     FRAME.assign(chain=[1, 2] * 3).to_csv("t.csv", index=False)
     found = mcscore.io.read("t.csv")
     assert found.index.tolist() == [(1, 0), (2, 0), (1, 1), (2, 1), (1, 2), (2, 2)]
@@ -56,8 +56,9 @@ def test_chains_from_a_column_or_from_stan():
     FRAME.assign(chain=[1, 2, 1, None, 1, 2]).astype({"chain": str}).replace(
         {"1.0": "p", "2.0": "q"}
     ).to_csv("t.csv", index=False)
-    with pytest.raises(ValueError, match="row 5.*which chain"):
-        mcscore.io.read("t.csv")
+    assert mcscore.io.read("t.csv").index.nlevels == 1 and "count as independent" in caplog.text
+    assert cli("summary", "t.csv").code == 0
+    assert "row 5: column 'chain' does not say" in cli("summary", "t.csv", "--chain", "chain").err
 
 
 @pytest.mark.parametrize("group", [None, "posterior"])

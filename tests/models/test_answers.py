@@ -69,6 +69,18 @@ def test_leaving_out_the_heaviest_row_and_at_no_noise(method, d, rng):
     assert_array_equal(model.denoise(x[:9], 0, exclude=np.arange(9)), x[second])
 
 
+@each_route
+@pytest.mark.parametrize("gap", [1e4, 1e8])
+def test_float32_without_a_far_heavier_row(method, d, gap, rng):
+    x, logs = rng.standard_normal((300, d)) / d**0.5, np.where(np.arange(300) == 4, gap, 0)
+    found = ScoreEstimator(x, log_weights=logs, method=method, dtype="float32").evaluate(
+        x[:9], 0.5, exclude=4
+    )
+    exact = exact_sums(np.delete(x, 4, axis=0), x[:9], 0.5)
+    assert_allclose(found.denoised, exact.denoised, atol=1e-5)
+    assert_allclose(found.log_density, exact.log_density, rtol=1e-5, atol=1e-5)
+
+
 def test_shapes_and_absent_fields(rng):
     model, u = ScoreEstimator(rng.random((50, 2, 3))), rng.random((4, 1, 2, 3))
     found = model.evaluate(

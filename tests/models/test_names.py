@@ -80,6 +80,19 @@ def test_dicts_and_labels():
     assert_array_equal(found, ScoreEstimator(X, grad_log_p=-X).score(X[:9], 0.2))
 
 
+def test_arrays_that_had_a_meaning_keep_it():
+    numbered = ScoreEstimator(pd.DataFrame(X, columns=[2, 0, 1]))
+    assert_array_equal(numbered.tilt(pd.Series([0.1, 0.2, 0.3])).v, [0.1, 0.2, 0.3])
+    stacked = POSTERIOR.stack(sample=["chain", "draw"])
+    assert ScoreEstimator(stacked["mu"]).event_shape == ()
+    assert ScoreEstimator(stacked["mu"]).summary().stderr == pytest.approx(
+        CHAINED.summary().stderr[:, 0]
+    )
+    assert_array_equal(ScoreEstimator(stacked["theta"]).samples, X[:, 1:])
+    gappy = FRAME.set_index(pd.Index(np.resize([0, 1, np.nan], len(X)), name="chain"))
+    assert_array_equal(ScoreEstimator(gappy).score(X[:9], 0.5), PLAIN.score(X[:9], 0.5))
+
+
 def test_printing():
     wide = ScoreEstimator(np.ones((2, 99))).tilt(np.eye(99)[17] / 2)
     assert "v={17: 0.5}" in repr(wide) and "v={'b': 2}" in repr(MODEL.tilt({"b": 2}))

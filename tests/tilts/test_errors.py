@@ -117,6 +117,13 @@ def test_quantiles_are_numpys(d, chained, rng):
     assert model.summary().quantiles is None and "quantiles" not in vars(model.summary())
 
 
+@quietly
+def test_a_quantile_past_the_samples_has_no_error_bar():
+    found = ScoreEstimator(X).summary(v=[0.5, 1], quantiles=[0, 0.5, 0.999, 1])
+    assert_array_equal(np.isinf(found.quantile_stderr), [[1, 0, 1, 1]] * 2)
+    assert not ScoreEstimator(X > 0).summary(quantiles=[0.05, 0.95]).quantile_stderr.any()
+
+
 def test_a_mixtures_quantiles_are_exact():
     v, levels = np.array([0.3, -0.2]), np.array([1e-12, 0.3, 0.999])
     means, covariances, masses = tilted_components(MEANS, COVARIANCES, WEIGHTS, v, 0.5)

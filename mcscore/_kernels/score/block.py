@@ -145,17 +145,26 @@ def finish_block(job: Job, work: Work, b: int, first: int, base: int) -> None:
 
 @step
 def weigh_tile(
-    job: Job, work: Work, b: int, first: int, base: int, position: int, top: Vector, error: Vector
+    job: Job,
+    work: Work,
+    b: int,
+    first: int,
+    base: int,
+    position: int,
+    top: Vector,
+    error: Vector,
+    rounding: float,
 ) -> int:
     """Turn the exponents of the tile at ``position`` into weights, and count the rows kept.
 
     ``top`` is each lane's largest exponent, and ``error`` their usual rounding error, in epsilons.
+    That grows by ``rounding`` times the size of those that count.
     """
     weights, state, peaks = work.weights[b], work.state[b], work.peaks[b]
     cutoff, shift = job.statistic.cutoff, load(state, (SHIFT, 0))
     if len(job.statistic.exclude):
         top = _leave_out(job, weights, first, position)
-    error *= np.finfo(weights.dtype).eps
+    error = fma(abs(maximum(top, shift)), rounding, error) * np.finfo(weights.dtype).eps
     margin = error * (8 * math.sqrt(work.theta.shape[1]))  # from a usual error to the worst
     if job.out.top_logs.shape[1]:
         _rank(job, work, b, first, base, position, margin)

@@ -8,7 +8,7 @@ from ..._runtime.jit import kernel, step
 from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..._runtime.vector import Vector, fma, full, item, load, maximum, store
-from .block import CURVATURE, NORM, SHIFT, SLOPES, Job, Work, begin_block, finish_block, weigh_tile
+from .block import CURVATURE, NORM, SLOPES, Job, Work, begin_block, finish_block, weigh_tile
 from .products import VALUES, add_squares, add_totals, add_weighted, four_dots
 
 
@@ -50,8 +50,9 @@ def _add_tile(
     theta, state, weights, sums = work.theta[b], work.state[b], work.weights[b], work.sums[b]
     top = _expand(rows, job.bias[position:], theta, weights)
     size = fma(load(theta, (CURVATURE, 0)), 0.5 * radius, load(state, (NORM, 0))) * radius
-    error = (size + abs(maximum(top, load(state, (SHIFT, 0))))) * packed.rounding
-    count = weigh_tile(job, work, b, first, base, position, top, error)
+    count = weigh_tile(
+        job, work, b, first, base, position, top, size * packed.rounding, packed.rounding
+    )
     if count:
         if work.centers.shape[1]:
             add_totals(sums, weights, count)

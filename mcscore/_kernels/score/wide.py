@@ -15,7 +15,7 @@ from ..._runtime.memory import aligned_zeros, odd_lines
 from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..._runtime.vector import Vector, fma, full, item, lanes_for, load, maximum, store
-from .block import CURVATURE, NORM, SHIFT, SLOPES, Job, Work, begin_block, finish_block, weigh_tile
+from .block import CURVATURE, NORM, SLOPES, Job, Work, begin_block, finish_block, weigh_tile
 from .products import VALUES, add_squares, add_totals, add_values, four_dots
 from .projection import squared_length
 from .samples import Samples, read_centered, row_of
@@ -67,7 +67,7 @@ def wide_sums(
                 _accumulate(panel, theta, count, column == 0, work.weights[b], panels.largest[b])
         for b in range(blocks):
             top, error = _complete(job.bias[position:], panels, radii, work, b)
-            count = weigh_tile(job, work, b, first + b * lanes, base, position, top, error)
+            count = weigh_tile(job, work, b, first + b * lanes, base, position, top, error, 1.0)
             work.kept[b, TILE] = count
             add_totals(work.sums[b], work.weights[b], count)
         for column in range(0, work.sums.shape[1] - VALUES, columns):
@@ -140,8 +140,7 @@ def _complete(
     # squares, which comes to at most |θ| times the longest part of y.
     within = load(work.state, (b, NORM, 0)) * (radii[1] * (0.5 + math.sqrt(panels.columns) / 8))
     between = load(panels.largest, (b, 0)) * (0.5 + math.sqrt(len(panels.values)) / 5)
-    last = abs(maximum(top, load(work.state, (b, SHIFT, 0))))
-    return top, within + between + fma(curvature, 0.5 * radii[0] * radii[0], last)
+    return top, fma(curvature, 0.5 * radii[0] * radii[0], within + between)
 
 
 @step
