@@ -16,6 +16,7 @@ from ._models.arguments import check_sample_shape, check_units, resolve_settings
 from ._models.control_variate import GradientControl, information_sum
 from ._models.estimator import ScoreEstimator
 from ._models.importance import ImportanceBackend
+from ._models.inputs import observation
 from ._models.model import backend_of
 from ._models.sample_model import SampleModel, thinned
 from ._runtime.types import Array
@@ -143,10 +144,8 @@ class ShardedEstimator(SampleModel):
         self, y: Any, noise: Any, *, mask: Any = None, matrix: Any = None
     ) -> "ShardedEstimator":
         """See `mcscore.ScoreModel.observe`."""
-        model, seen = (
-            super().observe(y, noise, mask=mask, matrix=matrix),
-            self._observation(y, noise, mask, matrix),
-        )
+        model = super().observe(y, noise, mask=mask, matrix=matrix)
+        seen = observation(y, noise, mask, matrix, self.names, self.event_shape)
         return model._noting(
             self._by_block(partial(_log_likelihood, seen, self._backend.d), self.samples)
         )

@@ -126,7 +126,13 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
     for t in _spaced(len(grid.s), _MOST_DENSITIES):
         label = ", ".join(f"{values[t]:.3g}" for values in _varying(grid).values()) or f"tilt {t}"
         curves.append(
-            (grid.apply(model, t), {"ls": "-" if reliable[t] else ":", "label": f"after: {label}"})
+            (
+                grid.apply(model, t),
+                {
+                    "ls": "-" if reliable[t] else ":",
+                    "label": f"after: {label}" + ", unreliable" * (not reliable[t]),
+                },
+            )
         )
     weights, order = np.exp([np.asarray(each.log_weights) for each, _ in curves]), x.argsort()
     ends = x[order[weights.mean(axis=0)[order].cumsum().searchsorted([0.001, 0.998])]]
@@ -150,13 +156,15 @@ def _varying(grid: Grid) -> dict[str, Array]:
 
 
 def save_denoised(
-    path: Path, samples: Samples, points: Array, sigmas: Array, denoised: Array
+    path: Path, samples: Samples, grid: Grid, points: Array, sigmas: Array, denoised: Array
 ) -> None:
     """Draw a few noisy images, and under them their denoised ones for a few tilts and σ's."""
     rows = {"noisy": points}
     for t in _spaced(len(denoised), _MOST_TILTS):
+        parts = [f"v[{grid.label(samples.names, k)}] = {grid.v[t, k]:.3g}" for k in grid.tilted[:2]]
+        parts += [f"s = {grid.s[t]:.3g}"] * bool(grid.s.any())
         for level in _spaced(len(sigmas), _MOST_SIGMAS):
-            rows[f"tilt {t}\nσ = {sigmas[level]:.3g}"] = denoised[t, level]
+            rows["\n".join([*parts, f"σ = {sigmas[level]:.3g}"])] = denoised[t, level]
     shown = {
         name: samples.center + samples.scale * row[:_MOST_IMAGES] for name, row in rows.items()
     }
@@ -176,7 +184,7 @@ def _save_images(path: Path, samples: Samples, rows: dict[str, Array]) -> None:
     count = len(next(iter(rows.values())))
     with figure(path, len(rows), count, (1.0, 1.0)) as axes:
         for panels, (name, row) in zip(axes, rows.items(), strict=True):
-            panels[0].set_ylabel(name, fontsize="small")
+            panels[0].set_ylabel(name, fontsize="x-small")
             for ax, image in zip(panels, samples.shaped(row), strict=True):
                 pixels = np.clip((_drawable(image) - low) / (high - low or 1), 0, 1)
                 ax.imshow(pixels, cmap="gray", vmin=0, vmax=1)

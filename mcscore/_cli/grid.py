@@ -8,7 +8,7 @@ from .._models.model import ScoreModel
 from .._runtime.types import Array
 from .._validation.checks import MOST_TILTS, check_result_size
 from .priors import PriorChanges, prior_ratios
-from .selection import Samples
+from .selection import EVERY_PIXEL, Samples
 from .specs import parse_spec, parse_tilts
 
 
@@ -39,6 +39,13 @@ class Grid(NamedTuple):
         if self.log_ratio is not None:
             model = model.reweight(self.log_ratio[t % len(self.log_ratio)])
         return model.tilt(self.v[t], self.s[t])
+
+    def label(self, names: list[str], k: int) -> str:
+        """Name a tilted pixel, or all of them if it only shows the tilt that most have."""
+        shared = self.v[:, k].any() and 2 * (self.v == self.v[:, [k]]).all(axis=0).sum() > len(
+            names
+        )
+        return EVERY_PIXEL if shared else names[k]
 
     def smoothed(self, model: Any) -> "tuple[ScoreModel, Grid]":
         """Fit an estimator under its new prior, and give the tilts that are left to apply."""

@@ -35,7 +35,8 @@ def run_sample(
     used, grid = grid.smoothed(model) if tilts.smooth else (model, grid)
     if not tilts.smooth:
         rows = "blends of the file's own rows" if options["sigma_min"] else "the file's own rows"
-        tell("note", f"the points are {rows}; for new ones, pass --smooth")
+        slow = ", which is slow for images" * bool(samples.image_shape)
+        tell("note", f"the points are {rows}; for new ones, pass --smooth{slow}")
     made = grid.apply(used, 0).sample(n, progress=True, **options)
     points = samples.center + samples.scale * made
     frame = pd.DataFrame(points, columns=samples.names)

@@ -81,7 +81,15 @@ def print_summary(described: Described, samples: Samples, grid: Grid) -> None:
     frame = _frame(described, samples, grid)
     front = [*(f"v_{samples.names[k]}" for k in sorted(grid.tilted)), "s", *_VERDICT]
     if samples.image_shape:  # a column for each pixel could not be read
-        print_table(frame[front].assign(mean=described.result.mean.mean(axis=1)))
+        shown = frame[front].assign(mean=described.result.mean.mean(axis=1))
+        print_table(
+            shown.rename(
+                columns={
+                    f"v_{samples.names[k]}": f"v_{grid.label(samples.names, k)}"
+                    for k in grid.tilted
+                }
+            )
+        )
         return
     rest = frame.columns[len(samples.names) :].difference(front, sort=False)
     print_table(frame[[*front, *rest]])

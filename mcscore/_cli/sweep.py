@@ -82,7 +82,7 @@ def run_sweep(
         if picture and samples.image_shape:
             from .figures import save_denoised
 
-            save_denoised(picture, samples, points, sigmas, found.denoised)
+            save_denoised(picture, samples, tilts, points, sigmas, found.denoised)
         elif picture:
             from .figures import save_fields
 

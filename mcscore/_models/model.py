@@ -1,7 +1,6 @@
 """The interface that every model has."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -13,8 +12,7 @@ from .._runtime.types import Array, Seed, Tensor
 from .._sampling.diffusion import sample_model
 from .._sampling.schedule import Plan
 from .._tilts.mean_matching import solve_for_mean
-from .._tilts.observation import Observation, check_observation
-from .._tilts.summary import Tilts, enough_ess, summarize, warn_of_tilts
+from .._tilts.summary import enough_ess, summarize, warn_of_tilts
 from .._validation import shapes
 from .._validation.checks import (
     as_real,
@@ -24,8 +22,8 @@ from .._validation.checks import (
     quantile_levels,
     whole_number,
 )
-from .._validation.labels import Names, by_name, by_row, unlabel
-from . import batches
+from .._validation.labels import Names, by_name
+from . import batches, inputs
 from .backend import ESTIMATE_FIELDS, Backend
 from .results import Estimate, TiltSummary
 
@@ -219,7 +217,7 @@ class ScoreModel(ABC):
             backend.row_count("top")
             fields["top_rows"] = fields["top_log_weights"] = (whole_number("top", top, least=1),)
         if of is not None:
-            backend, of_names = _with_quantities(backend, of)
+            backend, of_names = inputs.with_quantities(backend, of)
             fields["expected"] = (len(of_names),)
         u = self._by_name("u", u)
         return Estimate(**batches.answer(backend, u, sigma, alpha, exclude, fields))
@@ -254,7 +252,7 @@ class ScoreModel(ABC):
         -------
         ScoreModel
         """
-        log_ratio = _log_ratios(self._backend, "reweight", log_ratio)
+        log_ratio = inputs.log_ratios(self._backend, "reweight", log_ratio)
         check_one_each("log_ratio", log_ratio.shape, self._backend.row_count("reweight"))
         return self._with(self._backend.reweighted(log_ratio))
 
@@ -283,7 +281,8 @@ class ScoreModel(ABC):
         -------
         ScoreModel
         """
-        return self._with(self._backend.observed(self._observation(y, noise, mask, matrix)))
+        seen = inputs.observation(y, noise, mask, matrix, self.names, self.event_shape)
+        return self._with(self._backend.observed(seen))
 
     def sweep(
         self,
@@ -320,7 +319,8 @@ class ScoreModel(ABC):
         ReliabilityWarning
             If a tilt's ESS is under min(100, half the untilted ESS).
         """
-        backend, tilts = self._tilts(self._backend, v, s, log_ratio, scores=True)
+        v = self._by_name("v", v, rest=0)
+        backend, tilts = inputs.with_tilts(self._backend, v, s, log_ratio, scores=True)
         points = self._by_name("points", points)
         fields, ess = batches.sweep(backend, points, sigmas, alpha, tilts, progress)
         warn_of_tilts(enough_ess(backend, ess), ess)
@@ -363,9 +363,10 @@ class ScoreModel(ABC):
         """
         levels = quantile_levels(quantiles)
         backend, of_names = (
-            (self._backend, None) if of is None else _with_quantities(self._backend, of)
+            (self._backend, None) if of is None else inputs.with_quantities(self._backend, of)
         )
-        backend, tilts = self._tilts(backend, v, s, log_ratio, scores=False)
+        v = self._by_name("v", v, rest=0)
+        backend, tilts = inputs.with_tilts(backend, v, s, log_ratio, scores=False)
         rows = summarize(backend, tilts, None if of_names is None else len(of_names), levels)
         believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0))
         doubtful = [name for k, name in enumerate(of_names or ()) if not believed[k]]
@@ -423,7 +424,7 @@ class ScoreModel(ABC):
         """Make points by reverse diffusion, on a schedule fitted to the model's mean and spread.
 
         An estimator gives back its own samples, unless it has ``grad_log_p`` or ``sigma_min``
-        is wider than the gaps between them.
+        is wider than the gaps between them. For new points, sample its `smooth`.
 
         Parameters
         ----------
@@ -492,24 +493,6 @@ class ScoreModel(ABC):
     def _by_name(self, name: str, value: Any, rest: float | None = None) -> Any:
         return by_name(name, value, self.names, self.event_shape, rest)
 
-    def _tilts(
-        self, backend: Backend, v: Any, s: Any, log_ratio: Any, scores: bool
-    ) -> tuple[Backend, Tilts]:
-        v = self._by_name("v", v, rest=0)
-        if log_ratio is None:
-            return backend, Tilts(*shapes.tilts(v, s, self.event_shape))
-        log_ratio = _log_ratios(backend, "log_ratio", log_ratio).reshape(-1, backend.count)
-        v, s = shapes.tilts(v, s, self.event_shape, len(log_ratio))
-        rows = np.broadcast_to(np.arange(len(log_ratio)), len(s))
-        return backend.with_ratios(log_ratio, scores), Tilts(v, s, rows)
-
-    def _observation(self, y: Any, noise: Any, mask: Any, matrix: Any) -> Observation:
-        if matrix is None:
-            if (ordered := self._by_name("y", y, rest=np.nan)) is not y and mask is None:
-                mask = self._by_name("y", dict.fromkeys(y.keys(), 1), rest=0) > 0
-            y, noise = ordered, self._by_name("noise", noise, rest=np.nan)
-        return check_observation(y, noise, mask, matrix, self.event_shape)
-
     def _field(self, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any) -> Array:
         u, fields = self._by_name("u", u), batches.shaped(self._backend, name)
         return batches.answer(self._backend, u, sigma, alpha, exclude, fields)[name]
@@ -522,24 +505,6 @@ class ScoreModel(ABC):
     @abstractmethod
     def _marginal(self, columns: list[int]) -> "ScoreModel":
         """Give the model of some coordinates of the flattened event, with this tilt built in."""
-
-
-def _with_quantities(backend: Backend, of: Any) -> tuple[Backend, Names]:
-    values, names, _ = unlabel("of", of)
-    backend, k = backend.with_quantities(values), math.prod(np.shape(values)[1:])
-    return backend, names or tuple(f"of[{j}]" for j in range(k))
-
-
-def _log_ratios(backend: Backend, name: str, log_ratio: Any) -> Any:
-    """Give an array (N,) or (T, N). A Dask array stays one."""
-    count, log_ratio = backend.row_count(name), by_row(log_ratio)
-    log_ratio = log_ratio if hasattr(log_ratio, "rechunk") else as_real("log_ratio", log_ratio)
-    if log_ratio.ndim not in (1, 2) or log_ratio.shape[-1] != count:
-        raise ValueError(
-            f"log_ratio must have shape ({count},), one for each sample, or (tilts, {count}); "
-            f"found {log_ratio.shape}"
-        )
-    return log_ratio
 
 
 def backend_of(model: ScoreModel) -> Backend:

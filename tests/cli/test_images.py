@@ -29,6 +29,7 @@ def test_sweep(cli, figures):
     assert_allclose(saved["v"][1], v)
     assert_allclose(saved["score"][1, 0], naive.score(Z, Z[:4] / 20, 0.99, v=v), atol=1e-9)
     assert "150 images of shape (6, 5, 3)" in run.err and len(run.out.split()) == 3 * 9
+    assert run.out.split()[:2] == ["v_all", "v_x1"]
     denoised = naive.denoise(Z, Z[3] / 20, 0.99, v=v) * IMAGES.std() + IMAGES.mean()
     assert_allclose(figures[0].axes[-1].images[0].get_array(), denoised / 255)
 

@@ -94,6 +94,8 @@ def test_small_units_are_not_singular():
         ({"variances": [1, 1]}, r"variances must have shape \(1,\) or \(1, 2\)"),
         ({"variances": [-1]}, "variances must not be negative"),
         ({"covariances": [[[1, 0.5], [0, 1]]]}, "symmetric"),
+        ({"covariances": [np.diag([1e7, -5])]}, "semidefinite"),
+        ({"covariances": [[[1e8, 2e4], [2e4, 1]]]}, "semidefinite"),
     ],
 )
 def test_bad_input(arguments, message):

@@ -80,6 +80,28 @@ def test_repeats_threads_and_units_change_nothing(rng):
     assert (made @ [1, 3982.5]).std() == pytest.approx(0.145 * X[:, 1].std(), rel=0.03)
 
 
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x: np.where(np.arange(len(x)) == 350, 30, x),  # among the rows that are held out
+        lambda x: np.where(np.arange(len(x)) % 5 == 1, 3, x),
+        lambda x: x.round(),
+        lambda x: (2 * x).round() / 2,
+    ],
+)
+def test_outliers_atoms_and_rounding_leave_two_modes(spoil, rng):
+    x = spoil(rng.normal(rng.choice([-3, 3], 4000), 0.5))
+    assert np.mean(np.abs(ScoreEstimator(x).smooth().draw(5000, rng=0)) < 1.5) < 0.02
+
+
+@pytest.mark.parametrize("components", [1, 2])
+def test_very_unequal_units(components, rng):
+    x = rng.normal(size=(2000, 4)).cumsum(axis=1) * [1e-9, 1, 1e9, 1e3]
+    for model in (ScoreEstimator(x).smooth(components), GaussianMixture([x[0]], [np.cov(x.T)])):
+        assert_allclose(model.draw(50_000, rng=0).std(axis=0), x.std(axis=0), rtol=0.02)
+        assert np.isfinite(model.score(x[:3], 0)).all()
+
+
 def test_one_component_is_the_tilted_samples_gaussian(rng):
     frame, weights = pd.DataFrame(X, columns=["a", "b"]), rng.random(len(X))
     model = ScoreEstimator(frame, weights=weights).tilt({"a": 0.2}).smooth(1)

@@ -32,11 +32,12 @@ class Fit(NamedTuple):
 class Fitter:
     """Weighted samples (n, d), laid out for any number of fits.
 
-    Weights add up to the number of independent samples that they are worth.
+    Weights add up to the number of independent samples that they are worth. Every covariance gains
+    ``floor``.
     """
 
-    def __init__(self, x: Array, weights: Array) -> None:
-        self.x, self.weights, (n, d) = x, weights, x.shape
+    def __init__(self, x: Array, weights: Array, floor: Array | float = 0) -> None:
+        self.x, self.weights, self._floor, (n, d) = x, weights, floor, x.shape
         tiles = math.ceil(n / TILE)
         rows = aligned_zeros((tiles * TILE, 1 + d + -(1 + d) % LANES))
         rows[:, 0], rows[:n, 1 : 1 + d] = 1, x
@@ -76,7 +77,7 @@ class Fitter:
         sizes = (counts * np.tensordot(own, np.linalg.inv(pooled), 2) / d + 2) / (counts + 2)
         borrowed = ((d + 2) / (counts + d + 2))[:, None, None]
         covariances = own + borrowed * (sizes[:, None, None] * pooled - own)
-        return Fit(counts / counts.sum(), means, np.linalg.cholesky(covariances))
+        return Fit(counts / counts.sum(), means, np.linalg.cholesky(covariances + self._floor))
 
     def log_densities(self, fit: Fit, threads: int | None) -> Array:
         """Give a fit's log density at each sample, less d·log √2π."""

@@ -109,17 +109,25 @@ def _diagonalize(covariances: Array, count: int, d: int) -> tuple[Array, Rotatio
     check_size(count, d)
     covariances = finite_array("covariances", covariances)
     variances, axes = np.linalg.eigh(covariances)
-    asymmetry = np.abs(covariances - covariances.swapaxes(1, 2)).max(axis=(1, 2))
-    if (bad := np.maximum(-variances[:, 0], asymmetry) > _ROUNDING * variances[:, -1]).any():
+    bad = (
+        np.abs(covariances - covariances.swapaxes(1, 2)).max(axis=(1, 2))
+        > _ROUNDING * variances[:, -1]
+    )
+    # Only the correlations can tell a variance that is rounding from one in very small units.
+    for k in np.flatnonzero(variances[:, 0] <= 1e-13 * variances[:, -1]):
+        spread = np.sqrt(np.abs(covariances[k].diagonal()))
+        root = principal_root(covariances[k], spread)[0]
+        bad[k] |= (
+            np.abs(root @ root.T - covariances[k]) > 100 * _ROUNDING * np.outer(spread, spread)
+        ).any()
+        rotation, variances[k : k + 1] = Rotations.of_roots(root[None])
+        axes[k] = rotation.rows[0, :, :d].T
+    if bad.any():
         raise ValueError(
             "covariances must be symmetric, and positive definite or semidefinite; "
             f"number {bad.argmax()} is not"
         )
-    # Only the correlations can tell a variance that is rounding from one in very small units.
-    for k in np.flatnonzero((variances[:, 0] > 0) & (variances[:, 0] < 1e-13 * variances[:, -1])):
-        rank = principal_root(covariances[k], np.sqrt(covariances[k].diagonal()))[0].shape[1]
-        variances[k, : d - rank] = 0
-    return np.maximum(variances, 0), Rotations(d, axes)
+    return variances, Rotations(d, axes)
 
 
 def _read_only(array: Array) -> Array:

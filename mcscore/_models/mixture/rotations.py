@@ -45,7 +45,10 @@ class Rotations:
     @classmethod
     def of_roots(cls, roots: Array) -> tuple["Rotations", Array]:
         """Give the axes and variances of the covariances with the square roots (K, d, r)."""
-        axes, deviations, _ = np.linalg.svd(roots)
+        # With the largest rows first, coordinates in far smaller units keep their digits.
+        order = np.argsort(-np.abs(roots).max(axis=2, initial=0), axis=1)[..., None]
+        axes, deviations, _ = np.linalg.svd(np.take_along_axis(roots, order, 1))
+        axes = np.take_along_axis(axes, order.argsort(axis=1), 1)
         missing = roots.shape[1] - deviations.shape[1]
         return cls(roots.shape[1], axes), np.pad(deviations**2, [(0, 0), (0, missing)])
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from ..._runtime.progress import progress_bar
 from ..._runtime.threads import LONGEST_TASK_NS, run, usable_cores
 from ..._runtime.types import Array
 from .em import Fit, Fitter
+from .repeats import Distinct, distinct_rows
 from .rotations import MOST_NUMBERS, check_size, principal_root
 
 # Every fifth run of rows is held out. Runs keep most correlated rows on one side of the split.
@@ -19,6 +21,7 @@ _RUNS, _HELD_OUT = 25, 5
 _JUDGED, _AVERAGED = 4, 16
 # The search ends after this many doublings with no gain, or at this size.
 _PATIENCE, _MOST_COMPONENTS = 2, 256
+_BROAD = 1e-3
 
 
 class Mixture(NamedTuple):
@@ -38,75 +41,73 @@ def fit_mixture(
     progress: bool,
 ) -> Mixture | None:
     """Fit points (n, d), in the order drawn. Give None if one Gaussian is the best."""
-    x, shares = _merge_copies(x, shares)
-    center, root, white = _whiten(x, shares)
+    rows = distinct_rows(x, shares)
+    center, root, whitener, white = _whiten(rows.x, rows.shares)
     if not white.shape[1]:
         return None
-    most = min(MOST_NUMBERS // x.shape[1] ** 2, len(x))
-    with progress_bar(progress, "Fitting", 2) as advance:
-        sizes = [] if components is None else [min(components, len(x))]
+    # A value on a grid stands for its whole cell, so no component may be narrower than that.
+    fitter = partial(_fitter, white, rows, whitener.T * (rows.steps**2 / 12) @ whitener)
+    most = min(MOST_NUMBERS // x.shape[1] ** 2, len(white))
+    with progress_bar(progress, "Fitting", 1) as advance:
+        sizes = [] if components is None else [min(components, len(white))]
         if not sizes:
-            best = _best_size(white, shares, most, rng, threads)
+            best = _best_size(fitter, rows.evidence, most, rng, threads, lambda: advance(0.01))
             if best == 1:
+                advance(1)
                 return None
             sizes = _sizes_around(best, most)
         check_size(sum(sizes), x.shape[1])
+        fits = _fit_each(fitter(np.s_[:]), sizes, rng, threads, lambda: advance(0.7 / len(sizes)))
         advance(1)
-        fits = _fit_each(
-            _fitter(white, shares), sizes, rng, threads, lambda: advance(1 / len(sizes))
-        )
     weights, means, roots = map(np.concatenate, zip(*fits, strict=True))
     return Mixture(weights / len(fits), center + means @ root.T, root @ roots)
 
 
-def _merge_copies(x: Array, shares: Array) -> tuple[Array, Array]:
-    """Keep the first of each set of equal rows, with all their weight."""
-    rows = np.ascontiguousarray(x + 0.0).view(np.dtype((np.void, 8 * x.shape[1])))[:, 0]
-    _, first, copies = np.unique(rows, return_index=True, return_inverse=True)
-    order = first.argsort()
-    return x[first[order]], np.bincount(copies, shares)[order] / shares.sum()
-
-
-def _whiten(x: Array, shares: Array) -> tuple[Array, Array, Array]:
-    """Give a centre, a root (d, r) and points (n, r) of unit covariance, which those take to x."""
+def _whiten(x: Array, shares: Array) -> tuple[Array, Array, Array, Array]:
+    """Give a centre, the two matrices of `principal_root`, and points (n, r) of unit covariance."""
     gaps = x - x[shares.argmax()]  # so that a constant column is exactly 0
     mean = shares @ gaps
     gaps -= mean
     covariance = gaps.T * shares @ gaps
     root, whitener = principal_root(covariance, np.sqrt(covariance.diagonal()))
-    return x[shares.argmax()] + mean, root, gaps @ whitener
+    return x[shares.argmax()] + mean, root, whitener, gaps @ whitener
 
 
-def _fitter(x: Array, shares: Array) -> Fitter:
-    return Fitter(x, shares * (shares.sum() / np.square(shares).sum()))
+def _fitter(white: Array, rows: Distinct, floor: Array, some: Array | slice) -> Fitter:
+    evidence = rows.evidence[some]
+    return Fitter(
+        white[some], rows.shares[some] * (evidence.sum() / np.square(evidence).sum()), floor
+    )
 
 
 def _best_size(
-    x: Array, shares: Array, most: int, rng: np.random.Generator, threads: int | None
+    fitter: Callable[[Array], Fitter],
+    evidence: Array,
+    most: int,
+    rng: np.random.Generator,
+    threads: int | None,
+    done: Callable[[], None],
 ) -> int:
     """Double the size while the likelihood of held-out samples grows by more than its error."""
     # Runs have equal parts of the weight, so that uneven weights leave some on either side.
-    held = ((np.cumsum(shares) - shares / 2) * _RUNS).astype(int) % _HELD_OUT == _HELD_OUT // 2
+    places = (np.cumsum(evidence) - evidence / 2) / evidence.sum()
+    held = (places * _RUNS).astype(int) % _HELD_OUT == _HELD_OUT // 2
     if held.all() or not held.any():
         return 1
-    training, judge = (
-        _fitter(x[~held], shares[~held]),
-        Fitter(x[held], shares[held] / shares[held].sum()),
-    )
-    most = min(most, _MOST_COMPONENTS, int(training.weights.sum() / (x.shape[1] + 2)))
+    training, judge, votes = fitter(~held), fitter(held), evidence[held]
+    most = min(most, _MOST_COMPONENTS, int(training.weights.sum() / (judge.x.shape[1] + 2)))
 
     def likelihoods(size: int) -> Array:
-        fits = _fit_each(
-            training, [size] * (_JUDGED if size > 1 else 1), rng, threads, lambda: None
-        )
+        fits = _fit_each(training, [size] * (_JUDGED if size > 1 else 1), rng, threads, done)
         logs = [judge.log_densities(fit, threads) for fit in fits]
         return np.logaddexp.reduce(logs) - math.log(len(fits))
 
-    best, size, record = 1, 2, likelihoods(1)
+    best, size, record = 1, 2, (broad := likelihoods(1))
     while size <= min(most, best * 2**_PATIENCE):
-        gains = (found := likelihoods(size)) - record
-        gain = judge.weights @ gains
-        if gain > np.linalg.norm(judge.weights * (gains - gain)):
+        # With a little of the one Gaussian mixed in, no outlier can outvote the rest.
+        found = np.logaddexp(likelihoods(size) + math.log1p(-_BROAD), broad + math.log(_BROAD))
+        gain = np.average(found - record, weights=votes)
+        if gain * votes.sum() > np.linalg.norm(votes * (found - record - gain)):
             best, record = size, found
         size *= 2
     return best
