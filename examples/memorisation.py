@@ -83,7 +83,7 @@ def draw_curves(curves, levels, shares, count):
     figure = Figure(figsize=(11, 3.3), layout="constrained")
     entropy, error, decision = axes = figure.subplots(1, 3, sharex=True)
     for ax, name in [(entropy, "entropy"), (error, "error")]:
-        ax.plot(SIGMAS, curves[name], label="image among the samples")
+        ax.plot(SIGMAS, curves[name], label="image kept")
         ax.plot(SIGMAS, curves[f"{name}, left out"], label="image left out")
     entropy.axhline(np.log(count), color="0.6", ls=":", label="log N")
     for (name, share), color in zip(shares.items(), ["C2", "C4"], strict=False):
