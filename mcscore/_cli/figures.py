@@ -55,9 +55,8 @@ def save_fields(
     standardized: bool,
 ) -> None:
     """Draw score fields, with a column for each of a few tilts and a row for each of a few σ's."""
-    v, s, tilted = grid[:3]
-    chosen, sigmas = _spaced(len(s), _MOST_TILTS), sigmas[_spaced(len(sigmas), _MOST_SIGMAS)]
-    columns, names = shown_columns(tilted, len(names)), list(map(printable, names))
+    chosen, sigmas = _spaced(len(grid.s), _MOST_TILTS), sigmas[_spaced(len(sigmas), _MOST_SIGMAS)]
+    columns, names = shown_columns(grid.tilted, len(names)), list(map(printable, names))
     labels = [f"{name} (standardised)" for name in names] if standardized else names
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
@@ -66,8 +65,7 @@ def save_fields(
     size = (2.9, 2.8) if len(chosen) > 2 else (4.2, 3.8)
     with figure(path, len(sigmas), len(chosen), size, sharex=True, sharey="row") as axes:
         for panels, t in zip(axes.T, chosen, strict=True):
-            parts = [f"v[{names[k]}] = {v[t, k]:.3g}" for k in tilted[:4]]
-            parts += [f"s = {s[t]:.3g}"] * bool(s.any())
+            parts = _tilt_lines(grid, t, {k: names[k] for k in grid.tilted[:4]})
             parts += [f"{label} = {values[t]:.3g}" for label, values in _varying(grid).items()]
             panels[0].set_title(
                 "\n".join(parts) or ("new prior" if grid.log_ratio is not None else "untilted"),
@@ -145,6 +143,12 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
     ax.legend(frameon=False, fontsize="small")
 
 
+def _tilt_lines(grid: Grid, t: int, labels: dict[int, str]) -> list[str]:
+    """Spell out a tilt's v on the labelled coordinates, and its s if any tilt has one."""
+    lines = [f"v[{label}] = {grid.v[t, k]:.3g}" for k, label in labels.items()]
+    return lines + [f"s = {grid.s[t]:.3g}"] * bool(grid.s.any())
+
+
 def _varying(grid: Grid) -> dict[str, Array]:
     """Give the new priors' parameters that take several values, labelled for a picture."""
     split = {name: name.removeprefix("prior_").rpartition("_") for name in grid.parameters}
@@ -161,8 +165,7 @@ def save_denoised(
     """Draw a few noisy images, and under them their denoised ones for a few tilts and σ's."""
     rows = {"noisy": points}
     for t in _spaced(len(denoised), _MOST_TILTS):
-        parts = [f"v[{grid.label(samples.names, k)}] = {grid.v[t, k]:.3g}" for k in grid.tilted[:2]]
-        parts += [f"s = {grid.s[t]:.3g}"] * bool(grid.s.any())
+        parts = _tilt_lines(grid, t, {k: grid.label(samples.names, k) for k in grid.tilted[:2]})
         for level in _spaced(len(sigmas), _MOST_SIGMAS):
             rows["\n".join([*parts, f"σ = {sigmas[level]:.3g}"])] = denoised[t, level]
     shown = {

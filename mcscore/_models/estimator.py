@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._runtime.memory import read_only
 from .._runtime.types import Array, Seed
 from .._sums.local import LocalSums
 from .._tilts.chains import Chains
@@ -145,9 +146,7 @@ class ScoreEstimator(SampleModel):
     @property
     def samples(self) -> Array:
         """The samples, read-only and in float64, made on access; shape (N,) + event."""
-        view = self._store.given_points().reshape(-1, *self.event_shape)
-        view.flags.writeable = False
-        return view
+        return read_only(self._store.given_points().reshape(-1, *self.event_shape))
 
     @property
     def log_weights(self) -> Array:

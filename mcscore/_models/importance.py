@@ -45,23 +45,23 @@ class ImportanceBackend(WeightedSamples, Backend):
         self.method = settings.method.name
 
     def with_quantities(self, of: Any) -> "ImportanceBackend":
-        return self._on(copy.copy(self), self.sums.with_quantities(of))
+        return self._on(self.sums.with_quantities(of))
 
     def with_ratios(self, log_ratio: Any, scores: bool) -> "ImportanceBackend":
         if scores:
             self._check_no_gradients("log_ratio")
-        return self._on(copy.copy(self), self.sums.with_ratios(log_ratio.T))
+        return self._on(self.sums.with_ratios(log_ratio.T))
 
     def reweighted(self, log_ratio: Any) -> "ImportanceBackend":
         self._check_no_gradients("reweight")
-        return self._on(self.tilted(), self.sums.reweighted(log_ratio))
+        return self.with_change(log_ratio)
 
     def observed(self, observation: Observation) -> "ImportanceBackend":
         self._check_no_gradients("observe")
-        return self._on(self.tilted(), self.sums.reweighted(observation.log_likelihood))
+        return self.with_change(observation.log_likelihood)
 
-    @staticmethod
-    def _on(backend: "ImportanceBackend", sums: Sums) -> "ImportanceBackend":
+    def _on(self, sums: Sums) -> "ImportanceBackend":
+        backend = copy.copy(self)
         backend.sums = sums
         return backend
 

@@ -22,3 +22,10 @@ def odd_lines(length: int, dtype: DTypeLike) -> int:
     """Pad a row to an odd number of cache lines, so that a column's do not compete for a set."""
     per_line = _LINE_BYTES // np.dtype(dtype).itemsize
     return (-(-length // per_line) | 1) * per_line
+
+
+def read_only(array: Array) -> Array:
+    """Give a view that cannot be written."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -68,7 +68,11 @@ class LocalSums:
 
     def reweighted(self, change: Any) -> "LocalSums":
         sums = self.with_change(change)
-        return sums.with_weights(Weights(sums.weights.logs - check_some_left(sums.heaviest())))
+        return sums.lowered(check_some_left(sums.heaviest()))
+
+    def lowered(self, top: float) -> "LocalSums":
+        """Give the same samples with ``top`` taken from every log weight."""
+        return self.with_weights(Weights(self.weights.logs - top))
 
     def with_change(self, change: Any) -> "LocalSums":
         """As `reweighted`, but with the weights left as large or as small as they come out."""

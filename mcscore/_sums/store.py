@@ -9,6 +9,7 @@ import numpy as np
 from .._kernels.score.samples import Samples
 from .._runtime.convert import KINDS, fits_float32
 from .._runtime.memo import Memo
+from .._runtime.memory import read_only
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
 
@@ -161,12 +162,13 @@ class SampleStore:
         table = self.values(np.s_[:]) if at_hand or not self.wide else np.empty((0, self.k))
         with np.errstate(over="ignore"):
             single_offsets = offsets.astype(np.float32)
+        # Read-only views have one type in Numba's eyes, whatever the caller's array was.
         return Samples(
-            raw=_read_only(raw.view(np.uint8)),
+            raw=read_only(raw.view(np.uint8)),
             kind=KINDS.index(raw.dtype),
-            others=_read_only(self.others),
-            rows=_read_only(np.empty(0, np.int64) if self._rows is None else self._rows),
-            table=_read_only(table),
+            others=read_only(self.others),
+            rows=read_only(np.empty(0, np.int64) if self._rows is None else self._rows),
+            table=read_only(table),
             scale=self._scale,
             shifts=np.full(self.d, self._shift),
             center=self.center.copy(),
@@ -189,13 +191,6 @@ class Weights:
     def derived(self, key: Hashable, make: Callable[[Array], Derived]) -> Derived:
         """Give ``make(logs)``, which is called once for each key."""
         return self._memo.once(key, lambda: make(self.logs))
-
-
-def _read_only(array: Array) -> Array:
-    """Give every array one type in Numba's eyes, whether or not it could be written."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _bounds(table: Array) -> Array:

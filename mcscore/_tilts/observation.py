@@ -19,14 +19,17 @@ class Observation(NamedTuple):
 
     def read(self, x: Array) -> Array:
         """Give Ax over the noise, for points on the last axis."""
-        return (x[..., self.columns] if self.matrix is None else x @ self.matrix.T) / self.noise
+        return self._seen(x) / self.noise
 
     def log_likelihood(self, x: Array) -> Array:
         """Give log p(y | x), up to a constant, for points (n, d)."""
-        seen = x[:, self.columns] if self.matrix is None else x @ self.matrix.T
+        seen = self._seen(x)
         with np.errstate(over="ignore"):
             misses = (seen - self.y) / self.noise
             return np.maximum(-0.5 * np.einsum("ij,ij->i", misses, misses), -1e200)
+
+    def _seen(self, x: Array) -> Array:
+        return x[..., self.columns] if self.matrix is None else x @ self.matrix.T
 
 
 def check_observation(

@@ -66,6 +66,11 @@ def _with_errors(
     return quantiles, np.where(unseen, np.inf, (high - low) / (2 * _INTERVAL))
 
 
+def _targets(levels: Array, total: Array) -> Array:
+    """Give the running sums that reach the levels. Above 0, they pass over samples of no weight."""
+    return np.maximum(np.minimum(levels, 1) * (total * _REACHED), 1e-300)
+
+
 class _Sorted:
     """One value's distribution function under one tilt, over the samples that are here."""
 
@@ -75,8 +80,7 @@ class _Sorted:
         self.totals, self._squares = room
 
     def invert(self, levels: Array) -> Array:
-        targets = np.maximum(np.minimum(levels, 1) * (self.totals[-1] * _REACHED), 1e-300)
-        return self.values[self.totals.searchsorted(targets) - 1]
+        return self.values[self.totals.searchsorted(_targets(levels, self.totals[-1])) - 1]
 
     def below(self, values: Array) -> tuple[Array, Array]:
         count = self.values.searchsorted(values, "right")
@@ -146,7 +150,7 @@ def _across_shards(
     totals, _, lower, upper = ask(np.broadcast_to([-np.inf, np.inf], (*shape, 2)))
 
     def invert(levels: Array) -> Array:
-        targets = np.maximum(np.minimum(levels, 1) * (totals[..., 1:] * _REACHED), 1e-300)
+        targets = _targets(levels, totals[..., 1:])
         low, high = (np.broadcast_to(a, targets.shape) for a in (upper[..., :1], lower[..., 1:]))
         while (low < high).any():
             cuts = np.linspace(low, high, _CUTS, endpoint=False, axis=-1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from .summary import QUANTILE_FIELDS, Tiltable, TiltMoments, Tilts
 # The size of a log total from which its rounding is worth a second pass.
 FAR = 1e4
 
+Self = TypeVar("Self", bound="WeightedSamples")
+
 
 class WeightedSamples(Tiltable):
     """Samples under their own weights, any new ones, and a tilt."""
@@ -32,6 +35,12 @@ class WeightedSamples(Tiltable):
         )
         # What the samples were like as they came, which every tilt and reweighting shares.
         self._original, self._original_memo = sums, Memo()
+
+    def with_change(self: Self, change: Any) -> Self:
+        """Give the same tilt with more log weight, as `Sums.reweighted` takes it."""
+        samples = self.tilted()
+        samples.sums = self.sums.reweighted(change)
+        return samples
 
     def exponents(self, tilts: Tilts) -> Exponents:
         """Add this distribution's own tilt to each."""

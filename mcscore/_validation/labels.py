@@ -27,7 +27,7 @@ class Labelled(NamedTuple):
 
 def unlabel(name: str, value: Any) -> Labelled:
     """Flatten draws chain by chain. Anything without labels passes as it is."""
-    if _is(value, "pandas", "DataFrame") or _is(value, "pandas", "Series"):
+    if _is_pandas(value):
         chains = value.index.get_level_values("chain") if "chain" in value.index.names else None
         return Labelled(
             value,
@@ -107,7 +107,7 @@ def by_name(
 
     Coordinates that are not named get ``rest``. Without that, all must be.
     """
-    if _is(value, "pandas", "DataFrame") or _is(value, "pandas", "Series"):
+    if _is_pandas(value):
         labels = [str(label) for label in value.keys()]  # noqa: SIM118
         # Other labels, such as pandas' own numbers, mean positions.
         if not (names and labels and set(labels) <= set(names) and len(set(labels)) == len(labels)):
@@ -134,6 +134,10 @@ def by_name(
 
 def _is(value: Any, library: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
+def _is_pandas(value: Any) -> bool:
+    return _is(value, "pandas", "DataFrame") or _is(value, "pandas", "Series")
 
 
 def _draw_dimensions(variable: Any) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ SLAB_UNIT = STRIDE
 # A direction is kept as 16-bit integers, with this length.
 _LENGTH = 32_000
 # Added to each squared length, for what underflows.
-_LEAST_SQUARE = 1e-34
+LEAST_SQUARE = 1e-34
 
 
 class Axes(NamedTuple):
@@ -75,11 +75,11 @@ def find_features(
         for j in range(1, slabs):
             first, last = axes.ends[j - 1], axes.ends[j]
             square = squared_length(coordinates[i, first:last])
-            out[i, leading + j - 1] = length = math.sqrt(square + _LEAST_SQUARE)
+            out[i, leading + j - 1] = length = math.sqrt(square + LEAST_SQUARE)
             write_direction(coordinates[i, first:last], length, directions[i, first:last])
             seen += square
         whole = squared_length(points[i]) * (1 + axes.slack)
-        out[i, leading + slabs - 1] = math.sqrt(max(whole - seen, 0.0) + _LEAST_SQUARE)
+        out[i, leading + slabs - 1] = math.sqrt(max(whole - seen, 0.0) + LEAST_SQUARE)
         out[i, leading + slabs] = -0.5 * whole
 
 

@@ -29,7 +29,7 @@ from .bounds import (
     tighten,
 )
 from .heap import offer
-from .projection import SLAB_UNIT, cosine_margin, cosines, write_direction
+from .projection import LEAST_SQUARE, SLAB_UNIT, cosine_margin, cosines, write_direction
 from .records import Averages, Exponents, Statistic
 from .samples import Samples, exponent_at, prefetch_sample, read_centered, values_at
 from .scan import Columns
@@ -197,7 +197,7 @@ def _add_pairs(search: Search, count: int, work: Work, tallies: Array, out: Aver
             i += 1
         prefetch_sample(search.samples, index.positions[slots[min(i, count - 1)]])
         position, half_square = index.positions[slot], index.lengths[-1, slot]
-        length = math.sqrt(1e-34 - 2 * half_square)
+        length = math.sqrt(LEAST_SQUARE - 2 * half_square)
         read_centered(search.samples, position, 0, y)
         write_direction(y, length, direction[: len(y)])
         for j in range(first, i, 4):

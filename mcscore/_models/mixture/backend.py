@@ -133,15 +133,18 @@ class MixtureBackend(Backend):
         return np.full(len(tilts.s), np.inf), sweep
 
     def moments(self, v: Array | float = 0, covariance: bool = False) -> TiltMoments:
-        (logs, means, variances), kl, _ = self._divergence(np.zeros(self.d) + v, 0)
-        shares, centers = np.exp(logs), self._rotations.from_axes(means)
-        mean = shares @ centers
+        tilted, kl, _ = self._divergence(np.zeros(self.d) + v, 0)
+        shares, centers, _, mean, spread = self._by_coordinate(tilted)
         if covariance:
-            return TiltMoments(
-                kl, np.inf, mean, self._covariance(shares, centers - mean, variances)
-            )
-        each = self._rotations.diagonals(variances) + (centers - mean) ** 2
-        return TiltMoments(kl, np.inf, mean, shares @ each)
+            spread = self._covariance(shares, centers - mean, tilted.variances)
+        return TiltMoments(kl, np.inf, mean, spread)
+
+    def _by_coordinate(self, components: Components) -> tuple[Array, ...]:
+        """Give the components' weights, means and variances, then the whole's mean and variance."""
+        shares = np.exp(components.log_weights)
+        centers = self._rotations.from_axes(components.means)
+        variances, mean = self._rotations.diagonals(components.variances), shares @ centers
+        return shares, centers, variances, mean, shares @ (variances + (centers - mean) ** 2)
 
     def _divergence(self, v: Array, s: float) -> tuple[Components, float, float]:
         """Add a tilt, and give its KL divergence and log normaliser too."""
@@ -153,12 +156,10 @@ class MixtureBackend(Backend):
     def describe_tilts(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
         rows = []
         for v, s in zip(tilts.v, tilts.s, strict=True):
-            (logs, means, variances), kl, log_normalizer = self._divergence(v, s)
-            shares, centers = np.exp(logs), self._rotations.from_axes(means)
-            along, mean = self._rotations.diagonals(variances), shares @ centers
-            std = np.sqrt(shares @ (along + (centers - mean) ** 2))
-            quantiles = mixture_quantiles(shares, centers, np.sqrt(along), levels)
-            rows.append((log_normalizer, kl, mean, std, quantiles))
+            tilted, kl, log_normalizer = self._divergence(v, s)
+            shares, centers, variances, mean, spread = self._by_coordinate(tilted)
+            quantiles = mixture_quantiles(shares, centers, np.sqrt(variances), levels)
+            rows.append((log_normalizer, kl, mean, np.sqrt(spread), quantiles))
         names = "log_normalizer", "kl", "mean", "std", "quantiles"
         out = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
         out |= {"ess": np.full(len(rows), np.inf), "pareto_k": np.full(len(rows), -np.inf)}

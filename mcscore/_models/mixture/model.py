@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._runtime.memory import read_only
 from ..._runtime.types import Array
 from ..._validation.checks import (
     as_log_weights,
@@ -79,17 +80,17 @@ class GaussianMixture(ScoreModel):
     @property
     def means(self) -> Array:
         """The components' means, with the tilt included; read-only, shape (K,) + event."""
-        return _read_only(self._backend.means().reshape(-1, *self.event_shape))
+        return read_only(self._backend.means().reshape(-1, *self.event_shape))
 
     @property
     def covariances(self) -> Array:
         """Their covariances, with the tilt included; read-only, shape (K, d, d)."""
-        return _read_only(self._backend.covariances(np.s_[:]))
+        return read_only(self._backend.covariances(np.s_[:]))
 
     @property
     def weights(self) -> Array:
         """Their weights, which add up to 1, with the tilt included; read-only, shape (K,)."""
-        return _read_only(self._backend.weights())
+        return read_only(self._backend.weights())
 
     def _marginal(self, columns: list[int]) -> ScoreModel:
         means, covariances = self._backend.means()[:, columns], self._backend.covariances(columns)
@@ -128,8 +129,3 @@ def _diagonalize(covariances: Array, count: int, d: int) -> tuple[Array, Rotatio
             f"number {bad.argmax()} is not"
         )
     return variances, Rotations(d, axes)
-
-
-def _read_only(array: Array) -> Array:
-    array.flags.writeable = False
-    return array

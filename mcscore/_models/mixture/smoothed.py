@@ -50,10 +50,9 @@ class SmoothedBackend(MixtureBackend):
         return super().describe_tilts(tilts, last, levels) | diagnostics
 
     def observed(self, observation: Observation) -> MixtureBackend:
-        backend, samples = super().observed(observation), self._samples.tilted()
-        samples.sums = samples.sums.reweighted(observation.log_likelihood)
+        backend = super().observed(observation)
         assert isinstance(backend, SmoothedBackend)
-        return backend.judged_by(samples)
+        return backend.judged_by(self._samples.with_change(observation.log_likelihood))
 
     def untilted_ess(self) -> float:
         return self._samples.untilted_ess()

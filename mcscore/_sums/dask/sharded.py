@@ -17,7 +17,6 @@ from ..._validation.checks import check_quantities_shape
 from ..averages import merge, shares_of, stack
 from ..local import LocalSums, check_some_left
 from ..protocol import MEANS, Request
-from ..store import Weights
 from .map_reduce import Call, Combine, gather_in_order, map_reduce
 
 
@@ -118,12 +117,12 @@ class ShardedSums:
     def reweighted(self, change: Any) -> "ShardedSums":
         changed = self._derive(LocalSums.with_change, change)
         top = check_some_left(changed.reduce(partial(_ask, "heaviest", ()), max))
-        return changed._derive(partial(_lowered, top), None)
+        return changed._derive(LocalSums.lowered, top)
 
     def _derive(self, method: Callable[[LocalSums, Any], LocalSums], given: Any) -> "ShardedSums":
-        """Make new shards from these and their rows of an array, or else one function or None."""
+        """Make new shards from these and their rows of an array, or else one function or number."""
         self._check_open()
-        if given is None or callable(given):
+        if callable(given) or isinstance(given, float):
             futures = self._blocks.map(partial(_derive, method, given=given), self._futures)
         else:
             futures = self._blocks.map(
@@ -140,10 +139,6 @@ def _derive(
     method: Callable[..., LocalSums], first_row: int, shard: LocalSums | None, given: Any
 ) -> LocalSums | None:
     return None if shard is None else method(shard, given)
-
-
-def _lowered(top: float, shard: LocalSums, nothing: None) -> LocalSums:
-    return shard.with_weights(Weights(shard.weights.logs - top))
 
 
 def _ask(method: str, arguments: tuple[Any, ...], shard: LocalSums, number: int) -> Any:

@@ -12,6 +12,7 @@ from ..._runtime.memory import aligned_zeros, odd_lines
 from ..._runtime.threads import run
 from ..._runtime.types import Array
 from ..store import SampleStore
+from .scan import by_tile
 
 # Slabs grow as fewer samples reach them. More axes would cost more to build than they save.
 _SLAB_ENDS = np.array([1, 2, 4, 8, 12, 16, 22, 28]) * SLAB_UNIT
@@ -77,10 +78,7 @@ def heights_for(index: Index, logs: Array) -> Heights:
     slots = np.where(slots > -np.inf, np.maximum(slots, -1e8) * (1 - index.axes.slack), -np.inf)
     levels = [slots.astype(np.float32)]
     for size in (TILE, WIDTH):
-        tops = levels[-1].reshape(-1, size).max(axis=1)
-        levels.append(
-            np.pad(tops, (0, -len(tops) % WIDTH), constant_values=-np.inf).reshape(-1, WIDTH)
-        )
+        levels.append(by_tile(levels[-1].reshape(-1, size).max(axis=1), WIDTH))
     return Heights(levels[0], levels[1], levels[2], float(top))
 
 

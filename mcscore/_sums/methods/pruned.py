@@ -11,7 +11,13 @@ import numpy as np
 
 from ..._kernels.score.bounds import TILE, Index, Probes
 from ..._kernels.score.planning import Shortlists, expand, rehearse, seed
-from ..._kernels.score.projection import SLAB_UNIT, find_directions, find_features, project
+from ..._kernels.score.projection import (
+    LEAST_SQUARE,
+    SLAB_UNIT,
+    find_directions,
+    find_features,
+    project,
+)
 from ..._kernels.score.pruned import Search, pruned_sums, workspace
 from ..._kernels.score.records import Averages, Exponents
 from ..._kernels.score.scan import Columns
@@ -241,7 +247,7 @@ def _fill_probes(search: Search, guesses: Probes, first: int, last: int) -> None
     curvature = probes.features[part, -1] * np.float32(1 - 1.5 * axes.slack)
     project(axes, theta, coordinates)
     find_features(axes, theta, coordinates, probes.features[part], probes.slabs[part])
-    probes.norms[part] = np.sqrt(1e-34 - 2 * probes.features[part, -1])
+    probes.norms[part] = np.sqrt(LEAST_SQUARE - 2 * probes.features[part, -1])
     find_directions(theta, probes.norms[part], probes.direction[part])
     probes.features[part, -1] = curvature
     guesses.features[part] = probes.features[part]
