@@ -18,7 +18,7 @@ from ._models.estimator import ScoreEstimator
 from ._models.importance import ImportanceBackend
 from ._models.inputs import observation
 from ._models.model import backend_of
-from ._models.sample_model import SampleModel, thinned
+from ._models.sample_model import SampleModel
 from ._runtime.types import Array
 from ._sums.dask.map_reduce import gather_in_order
 from ._sums.dask.sharded import Blocks, ShardedSums
@@ -125,10 +125,12 @@ class ShardedEstimator(SampleModel):
     @property
     def log_weights(self) -> da.Array:
         """The normalised log weights with the tilt included, as a Dask array; shape (N,)."""
-        tilt, arrays = self._backend.own_total(exact=True)[0], (self.samples, *self._arrays[1:3])
-        logs = self._by_block(partial(_tilted_logs, tilt, self._top), *arrays)
+        tilt, log_total = self._backend.own_total(exact=True)
+        logs = self._by_block(
+            partial(_tilted_logs, tilt, self._top), self.samples, *self._arrays[1:3]
+        )
         if self._log_ratio is None:
-            return logs - self._backend.own_total(exact=True)[1][0]
+            return logs - log_total[0]
         logs = logs + self._log_ratio
         logs = logs - logs.max()
         return logs - da.log(da.exp(logs).sum())
@@ -186,9 +188,9 @@ class ShardedEstimator(SampleModel):
         """Pickle the recipe, to be built again on the receiver's current client."""
         return _rebuild, (self._arrays, self._options, self.v, self.s, self._log_ratio)
 
-    def _at_hand(self, rng: np.random.Generator) -> WeightedSamples:
+    def _at_hand(self, subset: Callable[[], tuple[Array, Array]]) -> WeightedSamples:
         """Bring the samples here, or as many as a fit takes, since the cluster may be closed."""
-        x, shares = thinned(self._backend, rng)
+        x, shares = subset()
         here = ScoreEstimator(x.reshape(-1, *self.event_shape), weights=shares, method="dense")
         backend = backend_of(here)
         assert isinstance(backend, WeightedSamples)

@@ -58,9 +58,10 @@ def save_fields(
     chosen, sigmas = _spaced(len(grid.s), _MOST_TILTS), sigmas[_spaced(len(sigmas), _MOST_SIGMAS)]
     columns, names = shown_columns(grid.tilted, len(names)), list(map(printable, names))
     labels = [f"{name} (standardised)" for name in names] if standardized else names
+    models = {t: grid.apply(model, t) for t in chosen}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
-        draws = [grid.apply(model, t).draw(_DRAWS, rng=0)[:, columns] for t in chosen]
+        draws = [each.draw(_DRAWS, rng=0)[:, columns] for each in models.values()]
     limits = noised_limits(np.concatenate(draws), sigmas)
     size = (2.9, 2.8) if len(chosen) > 2 else (4.2, 3.8)
     with figure(path, len(sigmas), len(chosen), size, sharex=True, sharey="row") as axes:
@@ -74,7 +75,7 @@ def save_fields(
             )
             for ax, sigma in zip(panels, sigmas, strict=True):
                 plot.score_field(
-                    grid.apply(model, t),
+                    models[t],
                     sigma,
                     ax=ax,
                     columns=columns,

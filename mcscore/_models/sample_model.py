@@ -1,6 +1,7 @@
 """What the estimators have that a mixture does not."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
@@ -58,17 +59,18 @@ class SampleModel(ScoreModel):
         backend, rng, fit = self._backend, np.random.default_rng(rng), None
         size = None if components is None else whole_number("components", components, least=1)
         check_size(size or 1, backend.d)
+        subset = cache(partial(_thinned, backend, rng))
         if size != 1:
-            x, shares = thinned(backend, rng)
-            fit = fit_mixture(x, shares, size, rng, backend.sums.threads, progress)
-        return mixture_on(SmoothedBackend(backend, fit).judged_by(self._at_hand(rng)), self.names)
+            fit = fit_mixture(*subset(), size, rng, backend.sums.threads, progress)
+        smoothed = SmoothedBackend(backend, fit).judged_by(self._at_hand(subset))
+        return mixture_on(smoothed, self.names)
 
-    def _at_hand(self, rng: np.random.Generator) -> WeightedSamples:
+    def _at_hand(self, subset: Callable[[], tuple[Array, Array]]) -> WeightedSamples:
         """Give samples for a fit's diagnostics, which last as long as it does."""
         return self._backend
 
 
-def thinned(backend: WeightedSamples, rng: np.random.Generator) -> tuple[Array, Array]:
+def _thinned(backend: WeightedSamples, rng: np.random.Generator) -> tuple[Array, Array]:
     """Give as many samples as a fit can use, in their order, and shares that keep them fair."""
     sums = backend.sums
     most = min(_MOST_FITTED, max(_MOST_PRODUCTS // backend.d**2, 2 * backend.d))
