@@ -6,6 +6,7 @@ back through the quantiles, so no density is estimated.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,40 +31,54 @@ Inverse = Callable[[Array], Array]
 Below = Callable[[Array], tuple[Array, Array]]
 
 
+class _Readings(NamedTuple):
+    """What a distribution function shows at some levels."""
+
+    quantiles: Array
+    width: Array  # of each one's 95% interval
+    share: Array  # Σr at or below it
+    squares: Array  # Σr²
+    before: Array  # and the same, below it
+    squares_before: Array
+
+
 def find_quantiles(
     sums: Sums, weighing: Weighing, columns: range, levels: Array, chains: Chains | None
 ) -> tuple[Array, Array]:
     """Give the quantiles of some of the values, and their errors; both (T, Q, columns)."""
-    out = np.empty((2, len(weighing.found.ess), len(columns), len(levels)))
+    out = np.empty((6, len(weighing.found.ess), len(columns), len(levels)))  # `_Readings`
     if isinstance(sums, LocalSums):
         fill = partial(_fill_here, weighing, levels, chains, out)
         _for_each_column(sums, weighing, columns, fill)
     else:
         for part in even_slices(out.shape[1], _MOST_CUTS // (2 * _CUTS * out[0, 0].size)):
             out[:, part] = _across_shards(sums, weighing.select(part), columns, levels)
-    quantiles, errors = out.swapaxes(2, 3)
-    return quantiles, standard_errors(np.square(errors), weighing.found.ess)
+    found, ess = _Readings(*out), weighing.found.ess
+    errors = _errors(found, levels, ess[:, None, None]).swapaxes(1, 2)
+    return found.quantiles.swapaxes(1, 2), standard_errors(np.square(errors), ess)
 
 
-def _with_errors(
+def _read(
     invert: Inverse, below: Below, levels: Array, ess: Array, times: Callable[..., Array] | None
-) -> tuple[Array, Array]:
+) -> _Readings:
+    """Do only what needs the distribution function, since this runs for each tilt and value."""
     quantiles = invert(levels)
     share, squares = below(quantiles)
     variance = (1 - share) ** 2 * squares + share**2 * np.maximum(1 / ess - squares, 0)
-    reach = _INTERVAL * np.sqrt(
-        variance if times is None else variance * times(quantiles, share, variance)
-    )
-    low, high = np.split(
-        invert(np.concatenate([levels - reach, levels + reach], axis=-1)), 2, axis=-1
-    )
+    if times is not None:
+        variance = variance * times(quantiles, share, variance)
+    reach = _INTERVAL * np.sqrt(variance)
+    ends = invert(np.concatenate([levels - reach, levels + reach], axis=-1))
+    width = ends[..., len(levels) :] - ends[..., : len(levels)]
+    return _Readings(quantiles, width, share, squares, *below(np.nextafter(quantiles, -np.inf)))
+
+
+def _errors(found: _Readings, levels: Array, ess: Array) -> Array:
     # At the last sample the interval closes up, just where the samples say nothing.
-    before, squares_before = below(np.nextafter(quantiles, -np.inf))
-    alone = (share - before) ** 2 < 2 * (squares - squares_before)
-    unseen = alone & ((before == 0) | (share > 1 - 1e-9)) | (
-        np.minimum(levels, 1 - levels) * ess < 1
-    )
-    return quantiles, np.where(unseen, np.inf, (high - low) / (2 * _INTERVAL))
+    alone = (found.share - found.before) ** 2 < 2 * (found.squares - found.squares_before)
+    last = (found.before == 0) | (found.share > 1 - 1e-9)
+    unseen = alone & last | (np.minimum(levels, 1 - levels) * ess < 1)
+    return np.where(unseen, np.inf, found.width / (2 * _INTERVAL))
 
 
 def _targets(levels: Array, total: Array) -> Array:
@@ -126,7 +141,7 @@ def _fill_here(
     one: _Sorted,
 ) -> None:
     times = None if chains is None else partial(_times, chains, one)
-    out[:, t, j] = _with_errors(one.invert, one.below, levels, weighing.found.ess[t], times)
+    out[:, t, j] = _read(one.invert, one.below, levels, weighing.found.ess[t], times)
 
 
 def _times(chains: Chains, one: _Sorted, quantiles: Array, share: Array, variance: Array) -> Array:
@@ -137,9 +152,7 @@ def _times(chains: Chains, one: _Sorted, quantiles: Array, share: Array, varianc
     return chains.times(series - np.outer(share, by_block(chains.blocks, one.shares)), variance)
 
 
-def _across_shards(
-    sums: Sums, weighing: Weighing, columns: range, levels: Array
-) -> tuple[Array, Array]:
+def _across_shards(sums: Sums, weighing: Weighing, columns: range, levels: Array) -> _Readings:
     """Close in on each quantile by cuts, so that no samples move."""
 
     def ask(cuts: Array) -> Array:
@@ -161,7 +174,7 @@ def _across_shards(
         return high
 
     ess = weighing.found.ess[:, None, None]
-    return _with_errors(invert, lambda values: tuple(ask(values)[:2]), levels, ess, None)
+    return _read(invert, lambda values: tuple(ask(values)[:2]), levels, ess, None)
 
 
 def _at_cuts(
