@@ -179,11 +179,9 @@ class ImportanceBackend(WeightedSamples, Backend):
         return weighing.found.ess, partial(self._sweep, weighing)
 
     def _sweep(self, weighing: Weighing, queries: Queries) -> Fields:
-        noise, tilts, log_totals = (
-            self._noise(queries),
-            weighing.exponents,
-            weighing.found.log_total,
-        )
+        noise = self._noise(queries)
+        tilts = weighing.exponents
+        log_totals = weighing.found.log_total
         found = self.sums.sweep(noise, tilts, weighing.ratios)
         by_tilt = Exponents(*(field[:, None] for field in tilts))
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)

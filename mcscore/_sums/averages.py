@@ -48,10 +48,8 @@ def merge(parts: Averages) -> Averages:
     if top := top_logs.shape[-1]:
         logs, rows = (np.concatenate(field, axis=-1) for field in (parts.top_logs, parts.top_rows))
         top_logs, top_rows = ranked(logs, rows, top)
-    ess, mean = (
-        1 / (shares**2 / parts.ess).sum(axis=0),
-        np.einsum("p...,p...k->...k", shares, parts.mean),
-    )
+    ess = 1 / (shares**2 / parts.ess).sum(axis=0)
+    mean = np.einsum("p...,p...k->...k", shares, parts.mean)
     return Averages(peak + log_total, ess, mean, entropy, top_logs, top_rows)
 
 

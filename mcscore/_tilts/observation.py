@@ -52,10 +52,8 @@ def check_observation(
     seen = np.ones(shape, bool) if mask is None else as_real("mask", mask)
     if seen.dtype != bool or seen.shape != shape:
         raise ValueError(f"mask must be booleans of shape {shape}; found {seen.dtype} {seen.shape}")
-    y, noise = (
-        finite_array("y", np.where(seen, y, 0)),
-        finite_array("noise", np.where(seen, noise, 1)),
-    )
+    y = finite_array("y", np.where(seen, y, 0))
+    noise = finite_array("noise", np.where(seen, noise, 1))
     if (bad := noise <= 0).any():
         raise ValueError(f"noise must be positive; {first_offender(noise, bad)}")
     return Observation(

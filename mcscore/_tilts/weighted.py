@@ -27,12 +27,10 @@ class WeightedSamples(Tiltable):
 
     def __init__(self, sums: Sums, shape: tuple[int, ...], chains: Chains | None) -> None:
         Tiltable.__init__(self, shape[1:])
-        self.sums, self.batch_numbers, self._rows, self._chains = (
-            sums,
-            sums.batch_numbers,
-            shape[0],
-            chains,
-        )
+        self.sums = sums
+        self.batch_numbers = sums.batch_numbers
+        self._rows = shape[0]
+        self._chains = chains
         # What the samples were like as they came, which every tilt and reweighting shares.
         self._original, self._original_memo = sums, Memo()
 

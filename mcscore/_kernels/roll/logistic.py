@@ -71,10 +71,8 @@ def _describe(batch: Array, side: float, facts: Array) -> None:
     squares = own_squares = count
     lows, highs = count + np.inf, count - np.inf
     for i in range(0, batch.shape[1], WIDTH):
-        score, member = (
-            load_lanes(batch, (SCORES, i), WIDTH),
-            load_lanes(batch, (WEIGHTS, i), WIDTH) * side,
-        )
+        score = load_lanes(batch, (SCORES, i), WIDTH)
+        member = load_lanes(batch, (WEIGHTS, i), WIDTH) * side
         lows = minimum(where_positive(abs(member), score, np.inf), lows)
         highs = maximum(where_positive(abs(member), score, -np.inf), highs)
         count += where_positive(abs(member), 1, 0)
@@ -85,10 +83,8 @@ def _describe(batch: Array, side: float, facts: Array) -> None:
     mean, own_mean = lane_sum(total) / n, lane_sum(own_total) / own_weight
     per_range = 1 / (high - low + 1e-300)
     for i in range(0, batch.shape[1], WIDTH):
-        score, member = (
-            load_lanes(batch, (SCORES, i), WIDTH),
-            load_lanes(batch, (WEIGHTS, i), WIDTH) * side,
-        )
+        score = load_lanes(batch, (SCORES, i), WIDTH)
+        member = load_lanes(batch, (WEIGHTS, i), WIDTH) * side
         gap = where_positive(abs(member), (score - mean) * per_range, 0)
         own_gap = where_positive(member, (score - own_mean) * per_range, 0)
         squares, own_squares = fma(gap, gap, squares), fma(own_gap * member, own_gap, own_squares)

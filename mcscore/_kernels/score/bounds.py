@@ -158,10 +158,8 @@ def tighten(index: Index, probes: Probes, slab: int, pairs: Pairs, count: int) -
     """Bring a later slab into the pairs' bounds, and close up over those that it rules out."""
     ends, lengths = index.axes.ends, index.lengths[slab - 1]
     first, width, feature = ends[slab - 1], ends[slab] - ends[slab - 1], ends[0] + slab - 1
-    rows, short_of_1 = (
-        index.slabs[len(lengths) * (first - ends[0]) :],
-        cosine_margin(width) - np.float32(1),
-    )
+    rows = index.slabs[len(lengths) * (first - ends[0]) :]
+    short_of_1 = cosine_margin(width) - np.float32(1)
     slots, queries, uppers, changes = pairs.slots, pairs.queries, pairs.uppers, pairs.cosines
     for i in range(0, count, 4):
         for later in range(i + _AHEAD, i + _AHEAD + 4):

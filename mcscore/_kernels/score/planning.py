@@ -56,11 +56,9 @@ def expand(
     """Put each exponent as θ·y − λ|y|²/2, with the θ's in ``thetas`` from its first row on."""
     center, unit = samples.center, samples.unit[0]
     for query in range(start, stop):
-        anchor, slope, curvature = (
-            queries.anchor[query],
-            queries.slope[query],
-            queries.curvature[query],
-        )
+        anchor = queries.anchor[query]
+        slope = queries.slope[query]
+        curvature = queries.curvature[query]
         offset, size, steepest = _measure(anchor, slope, curvature, center)
         scale = 1 / max(steepest * unit, curvature * unit * unit, 1.0)
         theta = thetas[query - start]

@@ -143,11 +143,9 @@ def pruned_sums(
 @step
 def _find_live(search: Search, group: int, lane: int, members: Array, work: Work) -> None:
     """List the queries for each tile of a group."""
-    boxes, heights, probes = (
-        search.layout.tile_boxes[group],
-        search.heights.tiles[group],
-        search.probes,
-    )
+    boxes = search.layout.tile_boxes[group]
+    heights = search.heights.tiles[group]
+    probes = search.probes
     for t in range(WIDTH):
         work.live_counts[t] = 0
     for i in range(len(members)):

@@ -81,11 +81,9 @@ def centered_rows(samples: Samples, positions: Array, out: Array) -> None:
 @step
 def exponent_at(x: Array, queries: Exponents, query: int) -> float:
     """Give ℓ(x), from differences in float64."""
-    anchor, slope, bend = (
-        queries.anchor[query],
-        queries.slope[query],
-        -0.5 * queries.curvature[query],
-    )
+    anchor = queries.anchor[query]
+    slope = queries.slope[query]
+    bend = -0.5 * queries.curvature[query]
     d, exponent = len(anchor), 0.0
     whole = d - d % LANES
     if whole:

@@ -92,12 +92,10 @@ class Dense(Method):
     def _run_narrow(
         self, job: partial[Job], size: int, dtype: np.dtype, request: Request, threads: int | None
     ) -> Averages:
-        d, k, packed, lanes = (
-            self.store.d,
-            self.store.k,
-            self._packed(dtype),
-            lanes_for(dtype.itemsize),
-        )
+        d = self.store.d
+        k = self.store.k
+        packed = self._packed(dtype)
+        lanes = lanes_for(dtype.itemsize)
         blocks, block_ns = math.ceil(size / lanes), lanes * self._lane_ns(dtype)
         segments = count_segments(blocks, block_ns, len(packed.rows), size * (k + request.top))
 

@@ -112,10 +112,8 @@ class Pruned(Method):
         """Seed the queries, and estimate the nanoseconds that each will take."""
         store, index, size = self.store, self._index(threads), len(queries.curvature)
         heights = weights.derived(Index, partial(heights_for, index))
-        statistic, probes = (
-            statistic_for(store, request, self._cutoff),
-            _room_for_probes(index, store.d, size),
-        )
+        statistic = statistic_for(store, request, self._cutoff)
+        probes = _room_for_probes(index, store.d, size)
         search = Search(
             store.samples, weights.logs, index, heights, queries, probes, statistic, request.top
         )
@@ -128,10 +126,8 @@ class Pruned(Method):
         group = _group_size(size, threads)
 
         def task(start: int, stop: int) -> None:
-            work, lists = (
-                workspace(store.d, store.k, group),
-                _shortlists(self._by_column(), request.top),
-            )
+            work = workspace(store.d, store.k, group)
+            lists = _shortlists(self._by_column(), request.top)
             for first in range(start * group, stop * group, group):
                 last = min(first + group, size)
                 _fill_probes(search, guesses, first, last)

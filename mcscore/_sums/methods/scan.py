@@ -45,10 +45,8 @@ def statistic_for(store: SampleStore, request: Request, cutoff: float) -> Statis
     """Put a request as the kernels take it."""
     centers, pairs = store.samples.center[None], _NO_PAIRS
     if request.centers is not None:
-        centers, pairs = (
-            np.array(request.centers, order="C"),
-            np.arange(store.k).repeat(2).reshape(-1, 2),
-        )
+        centers = np.array(request.centers, order="C")
+        pairs = np.arange(store.k).repeat(2).reshape(-1, 2)
     exclude = _NO_ROWS if request.exclude is None else request.exclude
     return Statistic(centers, pairs, 1.0, cutoff, exclude, request.entropy)
 
@@ -68,10 +66,8 @@ def scan(
 ) -> Averages:
     """Average a statistic. For wide samples, any pairs must be of each value with itself."""
     size, k = len(queries.curvature), len(statistic.pairs) or store.k
-    query_ns, tiles = (
-        scan_ns(store, k),
-        store.count if store.wide else math.ceil(store.count / _TILE),
-    )
+    query_ns = scan_ns(store, k)
+    tiles = store.count if store.wide else math.ceil(store.count / _TILE)
     segments = count_segments(size, query_ns, tiles, size * k)
     if size > 1:  # queries take turns on a segment, which they find in cache if it is small
         cached = 8 * store.count * store.k // _CACHED_BYTES
