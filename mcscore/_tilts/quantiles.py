@@ -6,11 +6,10 @@ back through the quantiles, so no density is estimated.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.score.errors import cumulate
+from .._kernels.score.cumulative import BLOCK, Running, cumulate, first_above, sums_below
 from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._sums.local import LocalSums
@@ -31,37 +30,24 @@ Inverse = Callable[[Array], Array]
 Below = Callable[[Array], tuple[Array, Array]]
 
 
-class _Readings(NamedTuple):
-    """What a distribution function shows at some levels."""
-
-    quantiles: Array
-    width: Array  # of each one's 95% interval
-    share: Array  # Σr at or below it
-    squares: Array  # Σr²
-    before: Array  # and the same, below it
-    squares_before: Array
-
-
 def find_quantiles(
     sums: Sums, weighing: Weighing, columns: range, levels: Array, chains: Chains | None
 ) -> tuple[Array, Array]:
     """Give the quantiles of some of the values, and their errors; both (T, Q, columns)."""
-    out = np.empty((6, len(weighing.found.ess), len(columns), len(levels)))  # `_Readings`
+    out = np.empty((2, len(weighing.found.ess), len(columns), len(levels)))
     if isinstance(sums, LocalSums):
         fill = partial(_fill_here, weighing, levels, chains, out)
-        _for_each_column(sums, weighing, columns, fill)
+        _for_each_tilt(sums, weighing, columns, fill)
     else:
         for part in even_slices(out.shape[1], _MOST_CUTS // (2 * _CUTS * out[0, 0].size)):
             out[:, part] = _across_shards(sums, weighing.select(part), columns, levels)
-    found, ess = _Readings(*out), weighing.found.ess
-    errors = _errors(found, levels, ess[:, None, None]).swapaxes(1, 2)
-    return found.quantiles.swapaxes(1, 2), standard_errors(np.square(errors), ess)
+    quantiles, errors = out.swapaxes(2, 3)
+    return quantiles, standard_errors(np.square(errors), weighing.found.ess)
 
 
-def _read(
+def _with_errors(
     invert: Inverse, below: Below, levels: Array, ess: Array, times: Callable[..., Array] | None
-) -> _Readings:
-    """Do only what needs the distribution function, since this runs for each tilt and value."""
+) -> tuple[Array, Array]:
     quantiles = invert(levels)
     share, squares = below(quantiles)
     variance = (1 - share) ** 2 * squares + share**2 * np.maximum(1 / ess - squares, 0)
@@ -70,15 +56,12 @@ def _read(
     reach = _INTERVAL * np.sqrt(variance)
     ends = invert(np.concatenate([levels - reach, levels + reach], axis=-1))
     width = ends[..., len(levels) :] - ends[..., : len(levels)]
-    return _Readings(quantiles, width, share, squares, *below(np.nextafter(quantiles, -np.inf)))
-
-
-def _errors(found: _Readings, levels: Array, ess: Array) -> Array:
     # At the last sample the interval closes up, just where the samples say nothing.
-    alone = (found.share - found.before) ** 2 < 2 * (found.squares - found.squares_before)
-    last = (found.before == 0) | (found.share > 1 - 1e-9)
+    before, squares_before = below(np.nextafter(quantiles, -np.inf))
+    alone = (share - before) ** 2 < 2 * (squares - squares_before)
+    last = (before == 0) | (share > 1 - 1e-9)
     unseen = alone & last | (np.minimum(levels, 1 - levels) * ess < 1)
-    return np.where(unseen, np.inf, found.width / (2 * _INTERVAL))
+    return quantiles, np.where(unseen, np.inf, width / (2 * _INTERVAL))
 
 
 def _targets(levels: Array, total: Array) -> Array:
@@ -87,47 +70,53 @@ def _targets(levels: Array, total: Array) -> Array:
 
 
 class _Sorted:
-    """One value's distribution function under one tilt, over the samples that are here."""
+    """k values' distribution functions under one tilt, over the samples that are here.
 
-    def __init__(self, values: Array, order: Array, shares: Array, room: Array) -> None:
-        self.values, self.order, self.shares = values, order, shares
-        cumulate(shares, order, room)
-        self.totals, self._squares = room
+    Arguments and results have a row for each value.
+    """
+
+    def __init__(self, values: Array, orders: Array, shares: Array) -> None:
+        totals, squares = np.empty((2, len(values), len(shares) // BLOCK + 2))
+        self.running = Running(values, orders, shares, totals, squares)
+        cumulate(self.running)
 
     def invert(self, levels: Array) -> Array:
-        return self.values[self.totals.searchsorted(_targets(levels, self.totals[-1])) - 1]
+        return self._reaching(_targets(levels, self.running.totals[:, -1:]))
 
     def below(self, values: Array) -> tuple[Array, Array]:
-        count = self.values.searchsorted(values, "right")
-        return self.totals[count], self._squares[count]
+        out = np.empty((2, *values.shape))
+        sums_below(self.running, np.array(values, order="C"), out)
+        return out[0], out[1]
 
-    def around(self, cuts: Array) -> tuple[Array, Array]:
-        """Give the last value at or below each cut and the first above, of those with weight."""
-        total, padded = self.below(cuts)[0], len(self.values) - 1
-        last, first = (self.totals.searchsorted(total, side) - 1 for side in ("left", "right"))
-        lower = np.where(total > 0, self.values[last], -np.inf)
-        return lower, np.where(first <= padded, self.values[np.minimum(first, padded)], np.inf)
+    def around(self, totals: Array) -> tuple[Array, Array]:
+        """Give the value that brings Σr to each of ``totals``, and the next that has weight."""
+        return np.where(totals > 0, self._reaching(totals), -np.inf), self._passing(totals)
+
+    def _reaching(self, totals: Array) -> Array:
+        return self._passing(np.nextafter(totals, -np.inf))
+
+    def _passing(self, totals: Array) -> Array:
+        out = np.full(totals.shape, np.inf)
+        first_above(self.running, totals, out)
+        return out
 
 
-def _for_each_column(
-    shard: LocalSums, weighing: Weighing, columns: range, use: Callable[[int, int, _Sorted], None]
+def _for_each_tilt(
+    shard: LocalSums, weighing: Weighing, columns: range, use: Callable[[int, slice, _Sorted], None]
 ) -> None:
-    """Call ``use(tilt, column's place, distribution)``. Each column is sorted only once."""
-    count = shard.store.count
+    """Call ``use(tilt, some of the columns, their distributions)``. Each is sorted only once."""
 
-    def task(first: int, values: Array, orders: Array, start: int, stop: int) -> Iterator[None]:
-        room = np.empty((2, count + 1))
+    def task(part: slice, values: Array, orders: Array, start: int, stop: int) -> Iterator[None]:
         for t in range(start, stop):
             batches = tilted_shares(shard, weighing, t)
             shares = np.concatenate([shares[: len(logs)] for _, logs, shares, _ in batches])
-            for j, order in enumerate(orders):
-                use(t, first + j, _Sorted(values[j], order, shares, room))
-                yield None
+            use(t, part, _Sorted(values, orders, shares))
+            yield None
 
-    for part in even_slices(len(columns), _SORTED_NUMBERS // count):
+    for part in even_slices(len(columns), _SORTED_NUMBERS // shard.store.count):
         values = shard.store.columns(columns[part])
         orders = values.argsort(axis=1)
-        some = partial(task, part.start, np.take_along_axis(values, orders, 1), orders)
+        some = partial(task, part, np.take_along_axis(values, orders, 1), orders)
         run(some, len(weighing.found.ess), 2.0 * values.size, shard.threads)
 
 
@@ -137,22 +126,29 @@ def _fill_here(
     chains: Chains | None,
     out: Array,
     t: int,
-    j: int,
-    one: _Sorted,
+    part: slice,
+    some: _Sorted,
 ) -> None:
-    times = None if chains is None else partial(_times, chains, one)
-    out[:, t, j] = _read(one.invert, one.below, levels, weighing.found.ess[t], times)
+    times = None if chains is None else partial(_times, chains, some.running)
+    out[:, t, part] = _with_errors(some.invert, some.below, levels, weighing.found.ess[t], times)
 
 
-def _times(chains: Chains, one: _Sorted, quantiles: Array, share: Array, variance: Array) -> Array:
+def _times(
+    chains: Chains, running: Running, quantiles: Array, share: Array, variance: Array
+) -> Array:
     """Give the autocorrelation times of being at or below each quantile."""
-    by_block = partial(np.bincount, minlength=len(chains.sizes))
-    lower = (one.order[:count] for count in one.values.searchsorted(quantiles, "right"))
-    series = np.array([by_block(chains.blocks[rows], one.shares[rows]) for rows in lower])
-    return chains.times(series - np.outer(share, by_block(chains.blocks, one.shares)), variance)
+    by_block, times = partial(np.bincount, minlength=len(chains.sizes)), []
+    whole = by_block(chains.blocks, running.shares)
+    for j, (values, order) in enumerate(zip(running.values, running.orders, strict=True)):
+        lower = (order[:count] for count in values.searchsorted(quantiles[j], "right"))
+        series = np.array([by_block(chains.blocks[rows], running.shares[rows]) for rows in lower])
+        times.append(chains.times(series - np.outer(share[j], whole), variance[j]))
+    return np.array(times)
 
 
-def _across_shards(sums: Sums, weighing: Weighing, columns: range, levels: Array) -> _Readings:
+def _across_shards(
+    sums: Sums, weighing: Weighing, columns: range, levels: Array
+) -> tuple[Array, Array]:
     """Close in on each quantile by cuts, so that no samples move."""
 
     def ask(cuts: Array) -> Array:
@@ -174,7 +170,7 @@ def _across_shards(sums: Sums, weighing: Weighing, columns: range, levels: Array
         return high
 
     ess = weighing.found.ess[:, None, None]
-    return _read(invert, lambda values: tuple(ask(values)[:2]), levels, ess, None)
+    return _with_errors(invert, lambda values: tuple(ask(values)[:2]), levels, ess, None)
 
 
 def _at_cuts(
@@ -182,10 +178,12 @@ def _at_cuts(
 ) -> Array:
     out = np.empty((4, *cuts.shape))
 
-    def fill(t: int, j: int, one: _Sorted) -> None:
-        out[:, t, j] = *one.below(cuts[t, j]), *one.around(cuts[t, j])
+    def fill(t: int, part: slice, some: _Sorted) -> None:
+        own = cuts[t, part]
+        totals, squares = some.below(own.reshape(len(own), -1))
+        out[:, t, part] = np.reshape([totals, squares, *some.around(totals)], (4, *own.shape))
 
-    _for_each_column(shard, weighing, columns, fill)
+    _for_each_tilt(shard, weighing, columns, fill)
     return out
 
 

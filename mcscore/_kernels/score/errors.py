@@ -6,7 +6,7 @@ from ..._runtime.exp import LOG2_E, exp2_above
 from ..._runtime.jit import kernel, step
 from ..._runtime.reference import refer
 from ..._runtime.types import Array
-from ..._runtime.vector import LANES, fma, full, item, lane_sum, load, load_lanes, store, unsigned
+from ..._runtime.vector import LANES, fma, full, item, lane_sum, load, load_lanes, store
 from .samples import Samples, values_at
 
 # The rows of a table of power sums: Σ z, Σ z·(value − mean), Σ z², and Σ (z/unit)⁴.
@@ -112,14 +112,3 @@ def _lagged(series: Array, starts: Array, lag: int) -> float:
         for i in range(whole, last):
             rest += item(series, i) * item(series, i + lag)
     return lane_sum(terms) + rest
-
-
-@kernel
-def cumulate(shares: Array, order: Array, out: Array) -> None:
-    """Fill ``out[:, 1:]`` with running sums of the shares and their squares, taken in ``order``."""
-    total = squares = out[0, 0] = out[1, 0] = 0.0
-    for i in range(len(order)):
-        share = item(shares, item(order, i))
-        total += share
-        squares += share * share
-        out[0, unsigned(i + 1)], out[1, unsigned(i + 1)] = total, squares
