@@ -24,7 +24,7 @@ from ._sums.dask.map_reduce import gather_in_order
 from ._sums.dask.sharded import Blocks, ShardedSums, with_known_sizes
 from ._sums.exponents import value_at
 from ._sums.local import LocalSums
-from ._sums.methods.choice import Settings
+from ._sums.routes.choice import Settings
 from ._tilts.observation import Observation
 from ._tilts.weighted import WeightedSamples
 from ._validation.checks import (

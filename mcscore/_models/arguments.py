@@ -6,8 +6,8 @@ import numpy as np
 
 from .._runtime.convert import KINDS
 from .._runtime.types import Array
-from .._sums.methods.choice import Settings, choose_method
-from .._sums.methods.method import Problem
+from .._sums.routes.choice import Settings, choose_method
+from .._sums.routes.route import Problem
 from .._sums.store import SampleStore, Weights
 from .._validation.checks import (
     check_choice,

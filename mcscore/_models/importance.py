@@ -18,9 +18,9 @@ from .._sums.exponents import (
     value_at,
 )
 from .._sums.local import LocalSums
-from .._sums.methods.choice import Settings
-from .._sums.methods.tasks import FEWEST_IN_LANES
 from .._sums.protocol import Request, Sums
+from .._sums.routes.choice import Settings
+from .._sums.routes.tasks import FEWEST_IN_LANES
 from .._tilts.errors import Weighing, standard_errors
 from .._tilts.observation import Observation
 from .._tilts.summary import Tilts

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.score.records import Exponents
-from .._kernels.score.small import Small, small_estimates
+from .._kernels.score.small.estimates import Small, small_estimates
 from .._runtime.types import Array
 from .._runtime.vector import LANES
 from .._sums.local import LocalSums

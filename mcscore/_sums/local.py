@@ -13,11 +13,11 @@ from .._runtime.types import Array
 from .._validation.checks import as_real, check_logs, check_quantities
 from .averages import empty_averages, put, ranked, reshape, shares_of
 from .exponents import add, select, value_at
-from .methods import scan
-from .methods.choice import Settings
-from .methods.factored import factored_ns, factored_sweep
-from .methods.tasks import ENOUGH_TASKS
 from .protocol import MEANS, Request
+from .routes import scan
+from .routes.choice import Settings
+from .routes.factored import factored_ns, factored_sweep
+from .routes.tasks import ENOUGH_TASKS
 from .store import BATCH_NUMBERS, SampleStore, Weights
 
 # Second moments may be far smaller than rounding in the first, so they drop almost nothing.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._kernels.score.errors import long_run_variances
+from .._kernels.summary.errors import long_run_variances
 from .._runtime.types import Array
 
 # Draws are summed in runs, if need be, so that a series has about this many terms at most.

@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.score.errors import FIRST, FOURTH, SQUARES, VARIANCE, block_sums
 from .._kernels.score.records import Averages, Exponents
+from .._kernels.summary.errors import FIRST, FOURTH, SQUARES, VARIANCE, block_sums
 from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._sums.averages import keep_largest
 from .._sums.exponents import select
 from .._sums.local import LocalSums
-from .._sums.methods import scan
 from .._sums.protocol import Sums
+from .._sums.routes import scan
 from .chains import Chains
 from .pareto import pareto_ks, tail_length
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from .._kernels.score.cumulative import BLOCK, Running, cumulate, first_above, sums_below
+from .._kernels.summary.cumulative import BLOCK, Running, cumulate, first_above, sums_below
 from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._sums.local import LocalSums

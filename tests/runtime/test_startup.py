@@ -27,7 +27,7 @@ def copy_package(folder):
 def test_import_is_light():
     loaded = python(
         "import sys, mcscore, mcscore.roll\n"
-        "from mcscore._kernels.score.dense import dense_sums\n"
+        "from mcscore._kernels.score.dense.narrow import dense_sums\n"
         "assert not dense_sums.signatures\n"
         "print(*sys.modules)"
     ).split()

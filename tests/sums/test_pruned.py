@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_contract, exact_sums
 
 from mcscore import ScoreEstimator
-from mcscore._sums.methods import pruned
-from mcscore._sums.methods.dense import Dense
+from mcscore._sums.routes import pruned
+from mcscore._sums.routes.dense import Dense
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
 

@@ -10,9 +10,9 @@ from mcscore import ScoreEstimator
 from mcscore._models.model import backend_of
 from mcscore._sums.averages import empty_averages
 from mcscore._sums.exponents import noise_exponents, select, value_at
-from mcscore._sums.methods import choice
-from mcscore._sums.methods.method import Method
 from mcscore._sums.protocol import Request
+from mcscore._sums.routes import choice
+from mcscore._sums.routes.route import Method
 from mcscore._sums.store import Weights
 
 X, U = np.split(np.random.default_rng(0).standard_normal((3020, 2)), [3000])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._kernels.score.pooling import add_exponents, normalize_columns
 from ..._kernels.score.records import Exponents
+from ..._kernels.summary.pooling import add_exponents, normalize_columns
 from ..._runtime.threads import even_slices
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES

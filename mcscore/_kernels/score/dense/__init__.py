@@ -1,0 +1,1 @@
+"""Every sample against a block of queries, by matrix products."""

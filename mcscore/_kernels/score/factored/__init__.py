@@ -1,0 +1,1 @@
+"""Sweeps, as products of points' and tilts' factors."""

@@ -1,0 +1,1 @@
+"""Sums over the samples that bounds cannot rule out."""

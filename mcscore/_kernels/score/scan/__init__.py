@@ -1,0 +1,1 @@
+"""One query at a time through every sample."""

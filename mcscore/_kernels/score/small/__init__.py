@@ -1,0 +1,1 @@
+"""A whole small call in one kernel."""

@@ -1,0 +1,1 @@
+"""A k-d tree whose large nodes answer from their moments."""
