@@ -23,15 +23,15 @@ def surveyed(count: int) -> Array:
     return np.unique((_SURVEYED * count).astype(np.intp))
 
 
-def center_and_spread(table: Array, wary: bool = False) -> Array:
+def center_and_spread(table: Array, lone_values: bool = False) -> Array:
     """Give both, (2, k), for a table of a few hundred rows.
 
     Where there are two far clusters, the one nearer 0 is taken, however few it holds. Measuring
-    the other from there costs no more than its own rounding. If ``wary``, even a lone value is a
+    the other from there costs no more than its own rounding. With ``lone_values``, even one is a
     cluster, when all beyond it could be fill values.
     """
     rows = np.sort(table.T.astype(float), axis=1)
-    kept = _before_a_jump(np.abs(rows), np.ones(rows.shape, bool), wary)
+    kept = _before_a_jump(np.abs(rows), np.ones(rows.shape, bool), lone_values)
     middle = kept.argmax(axis=1, keepdims=True) + kept.sum(axis=1, keepdims=True) // 2
     kept = _before_a_jump(np.abs(rows - np.take_along_axis(rows, middle, 1)), kept)
     ranks, count = kept.cumsum(axis=1), kept.sum(axis=1, keepdims=True)
@@ -46,11 +46,11 @@ def far_off(x: Array) -> Array:
     return (np.abs(x - center) > _FAR * scale) & (scale > 0)
 
 
-def _before_a_jump(sizes: Array, kept: Array, wary: bool = False) -> Array:
+def _before_a_jump(sizes: Array, kept: Array, lone_values: bool = False) -> Array:
     ordered = np.sort(sizes, axis=1)
     below, above = ordered[:, :-1], ordered[:, 1:]
     jumps = (above > _JUMP * below) & ((below > 0).cumsum(axis=1) > _FEW)
-    if wary:
+    if lone_values:
         kinds_above = (above > below)[:, ::-1].cumsum(axis=1)[:, ::-1]
         # From 0 every step is infinite, but one to a label or a pixel loses nothing.
         jumps |= (above > _JUMP * np.where(below > 0, below, _JUMP)) & (kinds_above <= _FEW)

@@ -45,7 +45,7 @@ class SampleStore:
         As in `Samples`.
     spread : float
         The largest standard deviation of a coordinate, roughly, and without outliers.
-    fineness : ndarray, shape (k,)
+    relative_spread : ndarray, shape (k,)
         Each value's spread over its unit, which an outlier makes tiny. No spread counts as 1.
     layouts, point_layouts : Memo
         What methods have packed from the values, and from the samples alone.
@@ -87,7 +87,7 @@ class SampleStore:
             reach = np.abs(bounds - middle).max(axis=0)
             self.unit = np.append(self.unit, np.ldexp(1.0, np.frexp(reach)[1]))
             spreads = np.append(spreads, more)
-        self.fineness = np.clip(np.where(spreads > 0, spreads, 1) / self.unit, 1e-200, 1)
+        self.relative_spread = np.clip(np.where(spreads > 0, spreads, 1) / self.unit, 1e-200, 1)
 
     def _survey(self, array: Array) -> tuple[Array, Array, Array]:
         """Give the present rows' bounds, and the centre and spread of their bulk."""
@@ -97,7 +97,9 @@ class SampleStore:
         if len(some) < self.count:  # the rows that it missed may be the only real ones
             some = np.vstack([some, bounds, np.clip(np.zeros_like(some[0]), *bounds)])
         columns = even_slices(array.shape[1], BATCH_NUMBERS // len(some))
-        middle, spreads = np.hstack([center_and_spread(some[:, k], wary=True) for k in columns])
+        middle, spreads = np.hstack(
+            [center_and_spread(some[:, k], lone_values=True) for k in columns]
+        )
         return bounds.astype(float), np.clip(middle, *bounds), spreads
 
     def _row(self, positions: Array | slice) -> Array | slice:

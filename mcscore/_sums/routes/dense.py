@@ -30,7 +30,7 @@ _WIDE_TOGETHER = 24
 # Up to here, so many weights count that redoing them costs more than working in float64.
 _FEW_DIMENSIONS = 8
 # Where an outlier makes the bulk's y smaller than this, their products underflow float32.
-_FINEST_SINGLE = 1e-8
+_LEAST_SINGLE_SPREAD = 1e-8
 
 
 class Dense(Method):
@@ -150,7 +150,11 @@ class Dense(Method):
 
 def product_type(store: SampleStore, problem: Problem) -> np.dtype:
     """Give the type for matrix products of the samples."""
-    return problem.dtype if store.fineness.min() >= _FINEST_SINGLE else np.dtype(np.float64)
+    return (
+        problem.dtype
+        if store.relative_spread.min() >= _LEAST_SINGLE_SPREAD
+        else np.dtype(np.float64)
+    )
 
 
 def _pack(store: SampleStore, dtype: np.dtype) -> Packed:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._kernels.score.pruned.bounds import TILE, WIDTH, Heights, Index
+from ..._kernels.score.pruned.bounds import TILE, WIDTH, Index, WeightBounds
 from ..._kernels.score.pruned.projection import SLAB_UNIT, Axes, find_features, project
 from ..._kernels.score.samples import centered_rows
 from ..._runtime.memory import aligned_zeros, odd_lines
@@ -69,7 +69,7 @@ def build_index(store: SampleStore, threads: int | None) -> Index:
     )
 
 
-def heights_for(index: Index, logs: Array) -> Heights:
+def bound_weights(index: Index, logs: Array) -> WeightBounds:
     """Lay log weights out for the index."""
     top = logs.max()
     slots = logs[index.positions] - top
@@ -79,7 +79,7 @@ def heights_for(index: Index, logs: Array) -> Heights:
     levels = [slots.astype(np.float32)]
     for size in (TILE, WIDTH):
         levels.append(by_tile(levels[-1].reshape(-1, size).max(axis=1), WIDTH))
-    return Heights(levels[0], levels[1], levels[2], float(top))
+    return WeightBounds(levels[0], levels[1], levels[2], float(top))
 
 
 def room_to_project(axes: Axes, count: int) -> tuple[Array, Array]:

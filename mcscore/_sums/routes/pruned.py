@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ..._kernels.score.pruned.bounds import TILE, Index, Probes
-from ..._kernels.score.pruned.probes import Shortlists, expand, rehearse, seed
+from ..._kernels.score.pruned.probes import Shortlists, count_survivors, expand, seed
 from ..._kernels.score.pruned.projection import (
     LEAST_SQUARE,
     SLAB_UNIT,
@@ -31,7 +31,7 @@ from ..exponents import select, value_at
 from ..protocol import Request
 from ..store import SampleStore, Weights
 from .dense import Dense
-from .index import build_index, heights_for, room_to_project, slab_ends
+from .index import bound_weights, build_index, room_to_project, slab_ends
 from .route import Method, Problem
 from .scan import by_column, by_tile, statistic_for, tolerable_cutoff
 
@@ -40,7 +40,7 @@ _SHORTLISTS, _NARROW_SHORTLISTS = (8, 16, 6), (4, 6, 2)
 # A near sample's later lengths are about this share of the query's, or if less of the usual ones.
 _LIKELY_LENGTH = 0.7
 # The tiles that stand for all in estimating the cost, if that is a small share of them.
-_REHEARSED, _LEAST_STRIDE = 24, 48
+_SAMPLED_TILES, _LEAST_STRIDE = 24, 48
 # Queries that share the index's tiles, and whose directions stay in the second cache.
 _GROUP = 64
 # Two kernels fetch the samples twice, for about this share of a whole dense call.
@@ -111,14 +111,21 @@ class Pruned(Method):
     ) -> tuple[Search, Array]:
         """Seed the queries, and estimate the nanoseconds that each will take."""
         store, index, size = self.store, self._index(threads), len(queries.curvature)
-        heights = weights.derived(Index, partial(heights_for, index))
+        weight_bounds = weights.derived(Index, partial(bound_weights, index))
         statistic = statistic_for(store, request, self._cutoff)
         probes = _room_for_probes(index, store.d, size)
         search = Search(
-            store.samples, weights.logs, index, heights, queries, probes, statistic, request.top
+            store.samples,
+            weights.logs,
+            index,
+            weight_bounds,
+            queries,
+            probes,
+            statistic,
+            request.top,
         )
         tiles = len(index.positions) // TILE
-        stride = min(max(tiles // _REHEARSED, _LEAST_STRIDE), tiles)
+        stride = min(max(tiles // _SAMPLED_TILES, _LEAST_STRIDE), tiles)
         counts = np.zeros((size, 2 + len(index.axes.ends)))
         guesses = probes._replace(
             features=np.empty_like(probes.features), modes=np.empty_like(probes.modes)
@@ -132,7 +139,7 @@ class Pruned(Method):
                 last = min(first + group, size)
                 _fill_probes(search, guesses, first, last)
                 seed(search, guesses, lists, work, first, last)
-                rehearse(search, work, stride, counts, first, last)
+                count_survivors(search, work, stride, counts, first, last)
 
         run(task, math.ceil(size / group), group * self._plan_ns(), threads)
         shares = counts / len(range(stride // 2, tiles, stride))
@@ -169,7 +176,7 @@ class Pruned(Method):
             )
             columns = Columns(values, logs, positions.reshape(-1, TILE))
         out, tallies = empty_averages(size, store.k, search.top), np.empty((size, TALLY_WIDTH))
-        groups = _groups(kept, search.probes.homes, costs, threads)
+        groups = _groups(kept, search.probes.near_slots, costs, threads)
         group, extent = max(map(len, groups)), len(search.layout.tile_boxes)
 
         def task(start: int, stop: int) -> Iterator[None]:
@@ -209,9 +216,9 @@ def _group_size(size: int, threads: int | None) -> int:
     return math.ceil(share / math.ceil(share / _GROUP))
 
 
-def _groups(kept: Array, homes: Array, costs: Array, threads: int | None) -> list[Array]:
+def _groups(kept: Array, near_slots: Array, costs: Array, threads: int | None) -> list[Array]:
     """Group queries with their neighbours, which need the same tiles, at about equal costs."""
-    kept = kept[np.argsort(homes[kept], kind="stable")]
+    kept = kept[np.argsort(near_slots[kept], kind="stable")]
     count = math.ceil(len(kept) / _group_size(len(kept), threads))
     totals = np.cumsum(costs[kept] + 0.3 * costs[kept].mean())  # which also limits their sizes
     cuts = np.searchsorted(totals, np.arange(1, count) * totals[-1] / count, "right")
@@ -231,7 +238,7 @@ def _room_for_probes(index: Index, d: int, size: int) -> Probes:
         exact_scales=np.empty(size),
         offsets=np.empty(size),
         bests=np.empty((size, 2)),
-        homes=np.empty(size, np.int64),
+        near_slots=np.empty(size, np.int64),
     )
 
 

@@ -155,7 +155,7 @@ def shares_from(logs: Array, log_total: float) -> Array:
 
 def power_unit(store: SampleStore) -> Array:
     """Give units in which the fourth powers of both the bulk and an outlier are in range."""
-    return store.unit * np.sqrt(store.fineness)
+    return store.unit * np.sqrt(store.relative_spread)
 
 
 def add_powers(store: SampleStore, start: int, shares: Array, mean: Array, out: Array) -> None:

@@ -49,7 +49,7 @@ class Index(NamedTuple):
     group_boxes: Array  # (groups / WIDTH, F, 2, WIDTH)
 
 
-class Heights(NamedTuple):
+class WeightBounds(NamedTuple):
     """Log weights less the largest, never rounded down by more than the slack allows."""
 
     slots: Array  # (slots,): −inf past the last sample
@@ -71,7 +71,7 @@ class Probes(NamedTuple):
     exact_scales: Array  # (M,), float64
     offsets: Array  # (M,), float64: before scaling, bounds exceed exponents by at least this
     bests: Array  # (M, 2), float64: lower bounds on the largest exponent, and the top-th largest
-    homes: Array  # (M,), integers: the slot of a sample near each
+    near_slots: Array  # (M,), integers: the slot of a sample near each
 
 
 class Pairs(NamedTuple):
@@ -84,11 +84,11 @@ class Pairs(NamedTuple):
 
 
 @step
-def box_uppers(boxes: Array, heights: Array, probes: Probes, query: int) -> Vector:
+def box_uppers(boxes: Array, weight_bounds: Array, probes: Probes, query: int) -> Vector:
     """Bound a query's exponent over each of `WIDTH` boxes."""
     features, modes = probes.features[query], probes.modes[query]
     bend = -0.5 * item(features, len(modes))
-    uppers = load(heights, 0) * item(probes.scales, query)
+    uppers = load(weight_bounds, 0) * item(probes.scales, query)
     for k in range(len(modes)):
         best = minimum(maximum(item(modes, k), load(boxes, (k, 0, 0))), load(boxes, (k, 1, 0)))
         uppers = fma(best, fma(best, bend, item(features, k)), uppers)
@@ -98,7 +98,7 @@ def box_uppers(boxes: Array, heights: Array, probes: Probes, query: int) -> Vect
 @step
 def sample_uppers(
     index: Index,
-    heights: Heights,
+    weight_bounds: WeightBounds,
     probes: Probes,
     tile: int,
     queries: Array,
@@ -116,12 +116,12 @@ def sample_uppers(
         at = item(queries, i), item(queries, i + 1), item(queries, i + 2), item(queries, i + 3)
         marks[i] = marks[i + 1] = marks[i + 2] = marks[i + 3] = 0
         for lane in range(0, TILE, WIDTH):
-            height, scales = load(heights.slots, tile * TILE + lane), probes.scales
+            log_weight, scales = load(weight_bounds.slots, tile * TILE + lane), probes.scales
             start = (
-                height * item(scales, at[0]),
-                height * item(scales, at[1]),
-                height * item(scales, at[2]),
-                height * item(scales, at[3]),
+                log_weight * item(scales, at[0]),
+                log_weight * item(scales, at[1]),
+                log_weight * item(scales, at[2]),
+                log_weight * item(scales, at[3]),
             )
             features = index.features[(tile * TILE + lane) // WIDTH]
             a, b, c, d = four_dots(probes.features, at, 0, features, len(features), start)

@@ -27,9 +27,9 @@ from ..samples import Samples
 from .bounds import (
     TILE,
     WIDTH,
-    Heights,
     Index,
     Probes,
+    WeightBounds,
     box_uppers,
     list_pairs,
     sample_uppers,
@@ -97,7 +97,7 @@ def seed(
     ``guesses`` are the probes with features that give a likely exponent in place of a bound.
     """
     search, guesses = refer(search), refer(guesses)
-    index, heights, probes = search.layout, search.heights, search.probes
+    index, weight_bounds, probes = search.layout, search.weight_bounds, search.probes
     groups, tiles, slots = _heap(lists, _GROUPS), _heap(lists, _TILES), _heap(lists, _SLOTS)
     exact = _heap(lists, _EXACT)
     for query in range(start, stop):
@@ -105,16 +105,21 @@ def seed(
             for i in range(lists.sizes[level]):
                 lists.logs[level, i], lists.items[level, i] = -np.inf, -1
         for i in range(len(index.group_boxes)):
-            uppers = box_uppers(index.group_boxes[i], heights.groups[i], guesses, query)
+            uppers = box_uppers(index.group_boxes[i], weight_bounds.groups[i], guesses, query)
             _offer_lanes(groups, uppers, i * WIDTH, work.uppers[0])
         for group in groups[1]:
             if group >= 0:
-                uppers = box_uppers(index.tile_boxes[group], heights.tiles[group], guesses, query)
+                uppers = box_uppers(
+                    index.tile_boxes[group], weight_bounds.tiles[group], guesses, query
+                )
                 _offer_lanes(tiles, uppers, group * WIDTH, work.uppers[0])
         for tile in tiles[1]:
             for slot in range(tile * TILE, (tile + 1) * TILE if tile >= 0 else -TILE, WIDTH):
                 _offer_lanes(
-                    slots, _likelihoods(index, heights, guesses, slot, query), slot, work.uppers[0]
+                    slots,
+                    _likelihoods(index, weight_bounds, guesses, slot, query),
+                    slot,
+                    work.uppers[0],
                 )
         best = -np.inf
         for slot in slots[1]:
@@ -123,7 +128,7 @@ def seed(
                 best = max(best, log)
                 offer(exact[0], exact[1], log, slot)
         probes.bests[query, 0], probes.bests[query, 1] = best, exact[0][0]
-        probes.homes[query] = slots[1][0]
+        probes.near_slots[query] = slots[1][0]
         set_floor(search, query, best, exact[0][0])
 
 
@@ -143,17 +148,21 @@ def _offer_lanes(heap: tuple[Array, Array], values: Vector, first: int, spare: A
 
 
 @step
-def _likelihoods(index: Index, heights: Heights, probes: Probes, slot: int, query: int) -> Vector:
+def _likelihoods(
+    index: Index, weight_bounds: WeightBounds, probes: Probes, slot: int, query: int
+) -> Vector:
     """Guess the exponents of `WIDTH` slots."""
     features, query_features = index.features[slot // WIDTH], probes.features[query]
-    guess = load(heights.slots, slot) * probes.scales[query]
+    guess = load(weight_bounds.slots, slot) * probes.scales[query]
     for k in range(len(features)):
         guess = fma(load(features, (k, 0)), item(query_features, k), guess)
     return guess
 
 
 @kernel
-def rehearse(search: Search, work: Work, stride: int, counts: Array, start: int, stop: int) -> None:
+def count_survivors(
+    search: Search, work: Work, stride: int, counts: Array, start: int, stop: int
+) -> None:
     """Screen every ``stride``-th tile, and count what is left for each query.
 
     ``counts[query]`` gains the tiles with any sample left, the samples left after each slab, and
@@ -166,7 +175,14 @@ def rehearse(search: Search, work: Work, stride: int, counts: Array, start: int,
         queries[i] = start + i
     for tile in range(stride // 2, len(index.positions) // TILE, stride):
         sample_uppers(
-            index, search.heights, probes, tile, queries, stop - start, work.uppers, work.marks
+            index,
+            search.weight_bounds,
+            probes,
+            tile,
+            queries,
+            stop - start,
+            work.uppers,
+            work.marks,
         )
         for i in range(stop - start):
             counts[start + i, 0] += work.marks[i] != 0

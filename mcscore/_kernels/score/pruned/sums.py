@@ -23,10 +23,10 @@ from ..tally import PEAK, add_row, add_tile, begin, excluded, finish, tile_expon
 from .bounds import (
     TILE,
     WIDTH,
-    Heights,
     Index,
     Pairs,
     Probes,
+    WeightBounds,
     box_uppers,
     four_rows,
     list_pairs,
@@ -47,7 +47,7 @@ class Search(NamedTuple):
     samples: Samples
     log_weights: Array  # (N,)
     layout: Index
-    heights: Heights
+    weight_bounds: WeightBounds
     queries: Exponents
     probes: Probes
     statistic: Statistic
@@ -108,13 +108,15 @@ def pruned_sums(
     index's order, a tile is added whole if any of it may count.
     """
     search, work, out = refer(search), refer(work), refer(out)
-    index, heights, probes = search.layout, search.heights, search.probes
+    index, weight_bounds, probes = search.layout, search.weight_bounds, search.probes
     for query in members[: len(members) if start == 0 else 0]:
         begin(tallies[query], out, query)
     for first in range(start // WIDTH, (stop + WIDTH - 1) // WIDTH):
         waiting = 0
         for i in range(len(members)):
-            uppers = box_uppers(index.group_boxes[first], heights.groups[first], probes, members[i])
+            uppers = box_uppers(
+                index.group_boxes[first], weight_bounds.groups[first], probes, members[i]
+            )
             work.group_marks[i] = lanes_above(uppers, probes.floors[members[i]])
             waiting |= work.group_marks[i]
         while waiting:
@@ -126,7 +128,9 @@ def pruned_sums(
             _find_live(search, group, lane, members, work)
             for t in range(WIDTH):
                 tile, live, count = group * WIDTH + t, work.live[t], work.live_counts[t]
-                sample_uppers(index, heights, probes, tile, live, count, work.uppers, work.marks)
+                sample_uppers(
+                    index, weight_bounds, probes, tile, live, count, work.uppers, work.marks
+                )
                 if columns is not None:
                     _add_tiles(search, columns, tile, live, count, work, tallies, out)
                 else:
@@ -144,14 +148,16 @@ def pruned_sums(
 def _find_live(search: Search, group: int, lane: int, members: Array, work: Work) -> None:
     """List the queries for each tile of a group."""
     boxes = search.layout.tile_boxes[group]
-    heights = search.heights.tiles[group]
+    weight_bounds = search.weight_bounds.tiles[group]
     probes = search.probes
     for t in range(WIDTH):
         work.live_counts[t] = 0
     for i in range(len(members)):
         if item(work.group_marks, i) >> lane & 1:
             query = item(members, i)
-            tiles = lanes_above(box_uppers(boxes, heights, probes, query), probes.floors[query])
+            tiles = lanes_above(
+                box_uppers(boxes, weight_bounds, probes, query), probes.floors[query]
+            )
             while tiles:
                 t = unsigned(lowest_bit(tiles))
                 tiles &= tiles - 1
@@ -208,7 +214,10 @@ def _add_pairs(search: Search, count: int, work: Work, tallies: Array, out: Aver
         for j in range(first, i):
             query, upper = queries[j], pairs.cosines[j] + margin
             upper = upper * length * probes.norms[query] + probes.features[query, -1] * half_square
-            if upper + search.heights.slots[slot] * probes.scales[query] > probes.floors[query]:
+            if (
+                upper + search.weight_bounds.slots[slot] * probes.scales[query]
+                > probes.floors[query]
+            ):
                 _add_sample(search, position, query, work.spare, tallies, out)
 
 
@@ -261,8 +270,8 @@ def set_floor(search: Search, query: int, best: float, least_of_top: float) -> N
     """Keep what is within the cutoff of the best log weight, or could be among the top."""
     probes, log = search.probes, best - search.statistic.cutoff * LN_2
     log = min(log, least_of_top) if search.top else log
-    rounding = 1e-12 * (abs(log) + abs(search.heights.top))
-    floor = (log - search.heights.top + probes.offsets[query] - rounding) * probes.exact_scales[
-        query
-    ]
+    rounding = 1e-12 * (abs(log) + abs(search.weight_bounds.top))
+    floor = (
+        log - search.weight_bounds.top + probes.offsets[query] - rounding
+    ) * probes.exact_scales[query]
     probes.floors[query] = floor - 1e-6 * abs(floor) - _LEAST_BOUND
