@@ -65,7 +65,7 @@ def score_field(
     columns, names = _columns(columns, backend_of(model).d), model.names if names is None else names
     model = marginal_of(model, columns)
     if limits is None:
-        noised = backend_of(model).moments()
+        noised = backend_of(model).distribution.moments()
         center = np.sqrt(max(1 - sigma**2, 0)) * noised.mean
         reach = 3.5 * np.sqrt(max(1 - sigma**2, 0) * noised.spread + sigma**2)
         limits = list(zip(center - reach, center + reach, strict=True))

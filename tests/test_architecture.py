@@ -1,6 +1,7 @@
 """The source keeps to the layer table in the docs."""
 
 import ast
+import graphlib
 import re
 from importlib.util import resolve_name
 from pathlib import Path
@@ -50,6 +51,18 @@ def test_imports_point_down_the_table():
         if name != "__version__" and LAYERS[name.split(".")[0]] < LAYERS[module.split(".")[0]]
     ]
     assert not upward
+
+
+def test_no_modules_import_each_other():
+    def source(name):
+        return next(m for m in (name, name.rpartition(".")[0], None) if m in MODULES or not m)
+
+    graph = {module: set(map(source, imports(module))) - {None, ""} for module in MODULES}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(MODULES)
+
+
+def test_no_state_is_copied_and_patched():
+    assert not [m for m, tree in MODULES.items() if "copy.copy(" in ast.unparse(tree)]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

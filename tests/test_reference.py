@@ -11,8 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.main import get_command
 
 import mcscore
+from mcscore._cli.app import app
 
 PACKAGE = Path(mcscore.__file__).parent
 DOCS = Path(__file__).parent.parent / "docs"
@@ -134,3 +136,10 @@ def test_example(path, name, request, tmp_path, monkeypatch):
     failed, tried = doctest.DocTestRunner(verbose=False).run(test, out=report.append)
     assert tried, "the docstring has no example"
     assert not failed, "".join(report)
+
+
+def test_docs_mention_the_current_flags(root):
+    parameters = [p for command in get_command(app).commands.values() for p in command.params]
+    flags = {o for p in parameters for o in p.opts + p.secondary_opts if o[0] == "-"}
+    manual = (root / "docs/cli.md").read_text("utf-8")
+    assert not flags - set(re.findall(r"--?[a-z][a-z-]*", manual))

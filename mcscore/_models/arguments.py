@@ -6,8 +6,8 @@ import numpy as np
 
 from .._runtime.convert import KINDS
 from .._runtime.types import Array
-from .._sums.routes.choice import Settings, choose_method
-from .._sums.routes.route import Problem
+from .._sums.protocol import Settings
+from .._sums.routes.planner import choose_method
 from .._sums.store import SampleStore, Weights
 from .._validation.checks import (
     check_choice,
@@ -41,7 +41,7 @@ def resolve_settings(
     rtol = _DEFAULT_RTOL[dtype.name] if rtol is None else positive_number("rtol", rtol)
     if rtol >= 1:
         raise ValueError(f"rtol must be below 1; found {rtol}")
-    return choose_method(method, Problem(count, d, gradients, dtype, rtol))
+    return Settings(method, choose_method(method, count, d, gradients, dtype), dtype, rtol)
 
 
 def check_units(scale: Any, shift: Any) -> tuple[float, float]:

@@ -9,9 +9,12 @@ import numpy as np
 from .._runtime.progress import progress_bar
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
-from .._tilts.summary import Tilts
+from .._sums.allowed import Allowed
+from .._tilts.summary import batch_numbers
+from .._tilts.tilts import Tilts
 from .._validation import shapes
-from .._validation.checks import as_real, check_finite, check_result_size, row_numbers
+from .._validation.checks import as_real, check_finite, check_result_size
+from . import inputs
 from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted
 
 # Queries that give every thread several blocks, and how far wide ones may overrun the budget.
@@ -46,41 +49,37 @@ class _Results:
 
 def shaped(backend: Backend, *names: str) -> Wanted:
     """Give fields their shapes, where the event's settles those."""
-    tails = dict.fromkeys(["denoised", "score", "stderr", "variance"], backend.event_shape)
+    tails = dict.fromkeys(["denoised", "score", "stderr", "variance"], backend.labels.event)
     tails["covariance"] = backend.d, backend.d
     return {name: tails.get(name, ()) for name in names}
 
 
 def answer(
-    backend: Backend, u: Any, sigma: Any, alpha: Any, exclude: Any, fields: Wanted
+    backend: Backend, u: Any, sigma: Any, alpha: Any, allowed: Allowed | None, fields: Wanted
 ) -> Fields:
     """Give some fields of an `Estimate`."""
-    event, u = backend.event_shape, as_real("u", u)
-    backend.check_units("u", u)
-    if exclude is None and (found := backend.answer_at_once(u, sigma, alpha, fields)):
+    event, u = backend.labels.event, as_real("u", u)
+    inputs.check_units(backend, "u", u)
+    if allowed is None and (found := backend.at_once(u, sigma, alpha, fields)):
         return found
     batch = shapes.batch_shape("u", u.shape, event, backend.count)
     sigma, alpha = shapes.noise_levels(sigma, alpha, u.ndim, len(event))
-    each = {"sigma": sigma, "alpha": alpha}
-    if exclude is not None:
-        each["exclude"] = row_numbers("exclude", exclude, backend.row_count("exclude"))
+    each = {"sigma": sigma, "alpha": alpha} | (allowed._asdict() if allowed else {})
     if any(array.ndim for array in each.values()):
         named = {name: array.shape for name, array in each.items()}
         batch = shapes.broadcast_shapes(**{"u's batch": batch}, **named)
     size = math.prod(batch)
     out = _Results(fields, batch, backend.dtype)
     check_finite("u", u)
-    backend.check_levels(sigma, fields)
+    width = backend.width(sigma, fields) + math.prod(fields.get("top_rows", (0,)))
     if u.shape != batch + event:
         u = np.broadcast_to(u, batch + event)
     u = u.reshape(size, backend.d)
     flat = [a if a.ndim == 0 else np.broadcast_to(a, batch).ravel() for a in each.values()]
-
-    width = backend.width(fields) + math.prod(fields.get("top_rows", (0,)))
     for part in _parts(backend, size, width):
         points = np.ascontiguousarray(u[part], np.float64)
-        levels = (a[part] if a.ndim else np.full(len(points), a) for a in flat)
-        queries = Queries(points, *levels)
+        sigma, alpha, *limits = (a[part] if a.ndim else np.full(len(points), a) for a in flat)
+        queries = Queries(points, sigma, alpha, allowed and Allowed(*limits))
         out.fill((size,), part, backend.estimate(queries, fields) | {"sigma": queries.sigma})
     return out.fields()
 
@@ -97,11 +96,8 @@ def derivative(
 ) -> Array:
     """Multiply vectors by a field's Jacobian in u, at queries that have been answered."""
     out = np.empty((sigma.size, backend.d))
-    arrays = [a.reshape(out.shape) for a in (u, denoised, vectors)] + [
-        np.ravel(sigma),
-        np.ravel(alpha),
-    ]
-    for part in _parts(backend, len(out), backend.width(["derivative"])):
+    arrays = [*(a.reshape(out.shape) for a in (u, denoised, vectors)), sigma.ravel(), alpha.ravel()]
+    for part in _parts(backend, len(out), backend.width(sigma, ["derivative"])):
         points, centers, some, sigmas, alphas = (np.array(a[part], order="C") for a in arrays)
         with np.errstate(all="ignore"):  # loss scaling passes infinite vectors on purpose
             found = backend.derivative(Queries(points, sigmas, alphas), centers, some, transposed)
@@ -110,7 +106,7 @@ def derivative(
 
 
 def _parts(backend: Backend, size: int, width: int) -> Iterable[slice]:
-    budget = backend.batch_numbers
+    budget = batch_numbers(backend.distribution)
     return even_slices(size, max(budget // width, min(_BUSY_QUERIES, _OVERRUN * budget // width)))
 
 
@@ -118,8 +114,8 @@ def sweep(
     backend: Backend, points: Any, sigmas: Any, alpha: Any, tilts: Tilts, progress: bool
 ) -> tuple[Fields, Array]:
     """Give the fields of an `Estimate` with batch (T, S, M), and each tilt's ESS."""
-    event, points = backend.event_shape, as_real("points", points)
-    backend.check_units("points", points)
+    event, points = backend.labels.event, as_real("points", points)
+    inputs.check_units(backend, "points", points)
     batch = shapes.batch_shape("points", points.shape, event, backend.count)
     sigma, alpha = map(np.atleast_1d, np.broadcast_arrays(*shapes.noise_levels(sigmas, alpha)))
     if len(batch) > 1 or sigma.ndim > 1:
@@ -131,11 +127,9 @@ def sweep(
     shape, flat = (count, len(sigma), size), (count, len(sigma) * size)
     out = _Results(shaped(backend, *ESTIMATE_FIELDS), shape, backend.dtype)
     points = check_finite("points", points).reshape(size, backend.d)
-    backend.check_levels(sigma, ESTIMATE_FIELDS)
-
-    width = backend.width(ESTIMATE_FIELDS)
+    width, budget = backend.width(sigma, ESTIMATE_FIELDS), batch_numbers(backend.distribution)
     together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
-    longest = max(_SWEEP_OVERRUN * backend.batch_numbers // (together * width), _FEWEST_POINTS)
+    longest = max(_SWEEP_OVERRUN * budget // (together * width), _FEWEST_POINTS)
     tilt_ess = np.empty(count)
     with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
         for some in even_slices(count, together):

@@ -6,11 +6,14 @@ estimates the error in their mean. That is exact for a Gaussian p.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
+from .._sums.protocol import Sums
+from .._sums.store import Shard
 
 # Multiply-adds in one matrix product, which Ctrl-C cannot interrupt.
 _LONGEST_PRODUCT = 2**33
@@ -57,11 +60,21 @@ class GradientControl:
         return np.einsum("mik,mik->mi", mix @ scatter, mix)
 
 
-def information_sum(gradients: Array, log_weights: Array) -> tuple[Array, float]:
+def gradient_control(sums: Sums) -> GradientControl:
+    """Measure J, for samples whose other values are their gradients."""
+    information, total = sums.reduce(_information, _add_pairs)
+    return GradientControl(information / total)
+
+
+def _information(shard: Shard) -> tuple[Array, float]:
     """Give Σ w·g·gᵀ and Σ w."""
-    d, weights = gradients.shape[1], np.exp(log_weights)
-    information = np.zeros((d, d))
-    for part in even_slices(len(weights), _LONGEST_PRODUCT // d**2):
+    gradients, weights = shard.store.present(shard.store.others), np.exp(shard.weights.logs)
+    information = np.zeros((shard.store.d,) * 2)
+    for part in even_slices(len(weights), _LONGEST_PRODUCT // information.size):
         rooted = gradients[part] * np.sqrt(weights[part, None])
         information += rooted.T @ rooted
     return information, float(weights.sum())
+
+
+def _add_pairs(pairs: list[tuple[Array, float]]) -> tuple[Any, float]:
+    return sum(first for first, _ in pairs), sum(second for _, second in pairs)

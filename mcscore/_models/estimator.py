@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,10 +15,14 @@ from .._runtime.types import Array, Seed
 from .._sampling.tempering.potential import Potential
 from .._sampling.tempering.smc import particle_count, temper
 from .._sums.local import LocalSums
+from .._sums.store import SampleStore, Shard
 from .._tilts.chains import Chains
 from .._tilts.origin import Origin
 from .._tilts.pooling.sets import Sets
-from .._tilts.summary import Tilts, unmixed, warn_of_tilts, weights_suffice
+from .._tilts.summary import unmixed, warn_of_tilts, weights_suffice
+from .._tilts.tilts import Tilts
+from .._tilts.weighted import WeightedSamples
+from .._validation.alignment import Labels, align
 from .._validation.checks import (
     as_log_weights,
     as_real,
@@ -25,20 +30,10 @@ from .._validation.checks import (
     positive_number,
     whole_number,
 )
-from .._validation.labels import (
-    Labelled,
-    Names,
-    by_row,
-    chain_codes,
-    check_names,
-    in_order,
-    unlabel,
-)
+from .._validation.labels import Labelled, chain_codes, chains_in, check_names, unlabel
 from .._validation.reliability import ReliabilityWarning
 from . import inputs, pooled
 from .arguments import check_sample_shape, check_units, resolve_settings, weighted_store
-from .control_variate import GradientControl, information_sum
-from .importance import ImportanceBackend
 from .model import Named
 from .sample_model import SampleModel
 
@@ -94,8 +89,6 @@ class ScoreEstimator(SampleModel):
     array([0. , 0.5])
     """
 
-    _log_evidence: float | None = None
-
     def __init__(
         self,
         samples: Any,
@@ -113,36 +106,26 @@ class ScoreEstimator(SampleModel):
         names: Sequence[str] | None = None,
         chains: ArrayLike | None = None,
     ) -> None:
-        values, own_names, own_chains = unlabel("samples", samples)
-        points, gradients = as_real("samples", values), None
-        names = check_names(own_names if names is None else names, points.shape[1:])
+        values, own_names, rows = unlabel("samples", samples)
+        points, units = as_real("samples", values), check_units(scale, shift)
+        own, gradients = Labels(points.shape[1:], own_names, rows), None
+        labels = own._replace(names=check_names(own_names if names is None else names, own.event))
         if grad_log_p is not None:
-            gradients = _gradients(grad_log_p, own_names)
+            gradients = align("grad_log_p", grad_log_p, own, rows=0, columns=True).values
+            gradients = as_real("grad_log_p", gradients)
         check_sample_shape(points.shape, None if gradients is None else gradients.shape)
-        count, d = len(points), math.prod(points.shape[1:])
+        count, d = len(points), math.prod(own.event)
         settings = resolve_settings(count, d, gradients is not None, method, rtol, dtype)
         threads = None if threads is None else whole_number("threads", threads, least=1)
-        logs = as_log_weights(by_row(weights), by_row(log_weights), count)
+        each = {"weights": weights, "log_weights": log_weights, "chains": chains}
+        weights, log_weights, chains = (align(*item, own, rows=0).values for item in each.items())
+        logs = as_log_weights(weights, log_weights, count)
         logs -= check_some_weight(logs.max())
-        store, present = weighted_store(points, gradients, logs, check_units(scale, shift), copy)
-        self._store = store
-        self._options: dict[str, Any] = {
-            "method": method,
-            "rtol": rtol,
-            "dtype": dtype,
-            "threads": threads,
-        }
-
-        sums, control = LocalSums(store, present, settings, threads).prepare(), None
-        if gradients is not None:
-            information, total = information_sum(store.present(store.others), present.logs)
-            control = GradientControl(information / total)
-        labels, runs = own_chains if chains is None else chains, None
-        if labels is not None:
-            runs = Chains(chain_codes(labels, count), store.present(np.arange(count)))
-        backend = ImportanceBackend(sums, points.shape, settings, control)
-        backend.rescaled = (scale, shift) != (1, 0)
-        super().__init__(backend.drawn_as(Origin(runs)), names)
+        store, present = weighted_store(points, gradients, logs, units, copy)
+        sums = LocalSums(Shard(store, present, threads), settings).prepare()
+        codes = chains_in(rows) if chains is None else chain_codes(chains, count)
+        origin = Origin(None if codes is None else Chains(codes, store.present(np.arange(count))))
+        self._start(sums, count, labels, origin, gradients is not None, units)
 
     @classmethod
     def from_potential(
@@ -202,8 +185,7 @@ class ScoreEstimator(SampleModel):
         dim, effort = whole_number("dim", dim, least=1), positive_number("effort", effort)
         target = Potential(potential, grad_potential, (dim,))
         last, slow = temper(target, particle_count(n, dim), initial, effort, rng, progress)
-        model = cls(last.particles.x)._drawn_as(Origin(slow=slow))
-        model._log_evidence = float(last.log_evidence)
+        model = cls(last.particles.x)._drawn_as(Origin(slow=slow), float(last.log_evidence))
         if slow:
             warnings.warn(unmixed(slow, None), ReliabilityWarning, stacklevel=2)
         return model
@@ -257,12 +239,12 @@ class ScoreEstimator(SampleModel):
             raise ValueError(
                 "from_tilts finds the weights itself; leave out weights and log_weights"
             )
-        joined, bounds = pooled.join_sets(samples, options.pop("chains", None))
+        joined, chains, bounds = pooled.join_sets(samples, options.pop("chains", None))
         event, given = joined.values.shape[1:], options.pop("names", None)
         names = check_names(joined.names if given is None else given, event)
         units = check_units(options.get("scale", 1), options.get("shift", 0))
-        sets = pooled.tilts_of_sets(bounds, v, s, log_ratio, names, event)
-        x, logs, origin = pooled.pool_sets(joined, sets, units)
+        sets = pooled.tilts_of_sets(bounds, v, s, log_ratio, Labels(event, names))
+        x, logs, origin = pooled.pool_sets(joined.values, chains, sets, units)
         options |= {"names": names, "copy": False}
         return cls(Labelled(x, joined.names), log_weights=logs, **options)._drawn_as(origin)
 
@@ -312,11 +294,11 @@ class ScoreEstimator(SampleModel):
         >>> found.mean.round(), found.reliable
         (array([6.]), array([ True]))
         """
-        if not self._backend.untilted:
+        if not self._backend.distribution.untilted:
             raise ValueError("extend needs an untilted estimator; extend first, and then tilt that")
         if self._store.others.size and grad_potential is None:
             raise ValueError("an estimator with grad_log_p needs grad_potential, for its new rows")
-        _, tilts = inputs.with_tilts(self._backend, self._by_name("v", v, 0), s, None, scores=False)
+        _, tilts = inputs.with_tilts(self._backend, v, s, None, scores=False)
         usual = int(np.clip(self._store.count // len(self._sets().s), *_NEW_SET_SIZES))
         n, rng = (
             particle_count(usual if n is None else n, self._store.d),
@@ -326,41 +308,53 @@ class ScoreEstimator(SampleModel):
         model, untried, left = self.tilt(), np.ones(len(tilts.s), bool), len(tilts.s)
         with progress_bar(progress, "Extending", left) as advance:
             while left:
-                ess, pareto_k = model._backend.diagnose(tilts)
-                wanting = np.flatnonzero(untried & ~weights_suffice(model._backend, ess, pareto_k))
+                samples = model._backend.distribution
+                ess, pareto_k = samples.diagnose(tilts)
+                wanting = np.flatnonzero(untried & ~weights_suffice(samples, ess, pareto_k))
                 advance(left - len(wanting))
                 if left := len(wanting):
                     reached, model = model._toward(tilts.select(wanting), target, n, rng)
                     untried[wanting[reached]] = False
                 else:
-                    warn_of_tilts(model._backend, self.names, ess, pareto_k)
+                    warn_of_tilts(samples, self.names, ess, pareto_k)
         return model
 
     def _toward(
         self, targets: Tilts, potential: Potential, n: int, rng: np.random.Generator
     ) -> tuple[int, "ScoreEstimator"]:
         """Give the number of one of the targets, and an estimator that has samples of it."""
-        backend, sets, options = self._backend, self._sets(), dict(self._options)
-        reached, new = pooled.next_sets(backend, self._store, sets, targets, potential, n, rng)
-        old = pooled.Pooled(self.samples, self.log_weights, backend.origin)
-        x, logs, origin = pooled.with_sets(old, sets, new)
+        samples, sets, sums = self._backend.distribution, self._sets(), self._backend.sums
+        reached, new = pooled.next_sets(samples, self._store, sets, targets, potential, n, rng)
+        old = pooled.Pooled(self.samples, self.log_weights, samples.origin)
+        (x, logs, origin), (method, _, dtype, rtol) = (
+            pooled.with_sets(old, sets, new),
+            sums.settings,
+        )
+        options: dict[str, Any] = {"method": method, "dtype": dtype, "rtol": rtol, "copy": False}
         if self._store.others.size:
             gradients = [self._store.others, *(-potential.gradient(one.x) for one in new)]
             options["grad_log_p"] = np.concatenate(gradients).reshape(x.shape)
-        model = ScoreEstimator(x, log_weights=logs, copy=False, names=self.names, **options)
-        model._log_evidence = self._log_evidence
-        return reached, model._drawn_as(origin)
+        model = ScoreEstimator(
+            x, log_weights=logs, names=self.names, threads=sums.threads, **options
+        )
+        return reached, model._drawn_as(origin, self.log_evidence)
 
     def _sets(self) -> Sets:
-        return pooled.as_sets(self._store, self.log_weights, self._backend.origin)
+        return pooled.as_sets(self._store, self.log_weights, self._backend.distribution.origin)
 
-    def _drawn_as(self, origin: Origin) -> "ScoreEstimator":
-        return self._with(self._backend.drawn_as(origin))
+    def _drawn_as(self, origin: Origin, log_evidence: float | None = None) -> "ScoreEstimator":
+        backend = self._backend
+        samples = WeightedSamples.of(backend.sums, self._store.given_count, origin)
+        return self._with(replace(backend, distribution=samples, log_evidence=log_evidence))
+
+    @property
+    def _store(self) -> SampleStore:
+        return cast(LocalSums, self._backend.sums).store
 
     @property
     def log_evidence(self) -> float | None:
         """log ∫exp(−V) without any tilt, or None if the samples did not come from a potential."""
-        return self._log_evidence
+        return self._backend.log_evidence
 
     @property
     def samples(self) -> Array:
@@ -370,18 +364,7 @@ class ScoreEstimator(SampleModel):
     @property
     def log_weights(self) -> Array:
         """The normalised log weights, with the tilt included; shape (N,)."""
-        from scipy.special import log_softmax
-
-        tilt, _ = self._backend.own_total(exact=True)
-        return log_softmax(
-            self._backend.sums.exponents_at(tilt, np.arange(self._store.given_count))
-        )
+        return self._log_weights()
 
     def _marginal(self, columns: list[int]) -> "ScoreEstimator":
         return ScoreEstimator(self._store.given_points(columns), log_weights=self.log_weights)
-
-
-def _gradients(grad_log_p: Any, names: Names | None) -> Array:
-    """Take gradients in any form that samples have, in the samples' order if both have names."""
-    values, own, _ = unlabel("grad_log_p", grad_log_p)
-    return in_order(as_real("grad_log_p", values), own, names)

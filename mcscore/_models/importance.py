@@ -1,8 +1,8 @@
 """Scores and tilts by self-normalised importance sampling, over any `Sums`."""
 
-import copy
 import math
 from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,40 +10,37 @@ import numpy as np
 
 from .._kernels.score.records import Averages, Exponents
 from .._runtime.types import Array
-from .._sums.exponents import (
-    add,
-    add_at,
-    noise_exponents,
-    slope_at,
-    value_at,
-)
-from .._sums.local import LocalSums
-from .._sums.protocol import Request, Sums
-from .._sums.routes.choice import Settings
-from .._sums.routes.tasks import FEWEST_IN_LANES
+from .._sums.allowed import Allowed
+from .._sums.exponents import add, add_at, noise_exponents, slope_at, value_at
+from .._sums.protocol import MEANS, Request, Sums
 from .._tilts.errors import Weighing, standard_errors
 from .._tilts.observation import Observation
-from .._tilts.summary import Tilts
+from .._tilts.tilts import Tilts
 from .._tilts.weighted import FAR, WeightedSamples
 from .._validation.checks import first_offender
-from .backend import Backend, Fields, Queries, Wanted
+from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted, tweedie
 from .control_variate import GradientControl
-from .shortcut import MOST_NUMBERS, Shortcut
+
+# The fields of a call that is answered at once, and the range of its σ and α.
+_PLAIN_FIELDS, _LEAST, _MOST = {*ESTIMATE_FIELDS, "sigma"}, 1e-20, 1e20
 
 
-class ImportanceBackend(WeightedSamples, Backend):
-    """The maths that `ScoreEstimator` and `ShardedEstimator` share."""
+@dataclass(frozen=True, eq=False)
+class ImportanceBackend(Backend[WeightedSamples]):
+    """The maths that `ScoreEstimator` and `ShardedEstimator` share. It meets `HasRows`."""
 
-    def __init__(
-        self,
-        sums: Sums,
-        shape: tuple[int, ...],
-        settings: Settings,
-        control: GradientControl | None,
-    ) -> None:
-        super().__init__(sums, shape)
-        self.count, self.dtype, self._control = shape[0], settings.problem.dtype, control
-        self.method, self._gradients = settings.method.name, control is not None
+    gradients: bool = False  # whether the values go on with ∇log p
+    control: GradientControl | None = None
+
+    @property
+    def sums(self) -> Sums:
+        return self.distribution.sums
+
+    def rows(self, argument: str) -> "ImportanceBackend":
+        return self
+
+    def as_array(self, name: str, value: Any) -> Any:
+        return self.sums.as_array(name, value)
 
     def with_quantities(self, of: Any) -> "ImportanceBackend":
         return self._on(self.sums.with_quantities(of))
@@ -55,64 +52,77 @@ class ImportanceBackend(WeightedSamples, Backend):
 
     def reweighted(self, log_ratio: Any) -> "ImportanceBackend":
         self._check_no_gradients("reweight")
-        return self.with_change(log_ratio)
+        return self._on(self.sums.reweighted(log_ratio))
 
     def observed(self, observation: Observation) -> "ImportanceBackend":
         self._check_no_gradients("observe")
-        return self.with_change(observation.log_likelihood)
+        return super().observed(observation)
 
     def uncorrected(self) -> "ImportanceBackend":
-        backend = copy.copy(self)
-        backend._control = None
-        return backend
+        return replace(self, control=None) if self.control else self
 
     def _on(self, sums: Sums) -> "ImportanceBackend":
-        backend = copy.copy(self)
-        backend.sums = sums
-        return backend
+        return replace(self, distribution=replace(self.distribution, sums=sums))
 
     def _check_no_gradients(self, name: str) -> None:
-        if self._control:
+        if self.control:
             raise ValueError(
                 f"{name} changes the weights, which makes grad_log_p wrong; leave that out"
             )
 
-    def _own_tilt(self) -> Exponents:
-        return self._memo.once("tilt", lambda: self.exponents(self.linear()))
-
-    def answer_at_once(self, u: Array, sigma: Any, alpha: Any, fields: Wanted) -> Fields | None:
-        sums = self.sums
-        if (
-            not isinstance(sums, LocalSums)
-            or sums.store.k > self.d
-            or sums.count * self.d > MOST_NUMBERS
+    def at_once(self, u: Array, sigma: Any, alpha: Any, fields: Wanted) -> Fields | None:
+        event, d = self.labels.event, self.d
+        batch = u.shape[: u.ndim - len(event)]
+        # Whatever is unusual or wrong is left for the checks of the general way.
+        if not (
+            isinstance(sigma, float | int)
+            and _LEAST < sigma <= (1 if alpha is None else _MOST)
+            and (alpha is None or (isinstance(alpha, float | int) and 0 <= alpha < _MOST))
+            and u.shape == batch + event
+            and u.size
+            and fields.keys() <= _PLAIN_FIELDS
         ):
             return None
-        if u.size >= FEWEST_IN_LANES * self.d:
+        if u.size not in self.memo:
+            total = partial(self.distribution.own_total, exact=True)
+            self.memo[u.size] = self.sums.at_once(u.size // d, total)
+        if (answer := self.memo[u.size]) is None:
             return None
-        return self._memo.once(Shortcut, self._shortcut).answer(u, sigma, alpha, fields)
-
-    def _shortcut(self) -> Shortcut:
-        assert isinstance(self.sums, LocalSums)
-        tilt, log_total = self.own_total(exact=True)
-        return Shortcut(self.sums, tilt, float(log_total[0]), self.event_shape, self.dtype)
+        alpha = math.sqrt((1 - sigma) * (1 + sigma)) if alpha is None else float(alpha)
+        if (
+            out := answer(np.array(u, float, order="C").reshape(-1, d), float(sigma), alpha)
+        ) is None:
+            return None
+        if self.dtype.itemsize == 4:
+            with np.errstate(over="ignore"):  # a float32 score may be infinite
+                out = out.astype(self.dtype)
+        at = {
+            "denoised": slice(d),
+            "score": slice(d, -3),
+            "log_density": -3,
+            "ess": -2,
+            "sigma": -1,
+        }
+        return {
+            name: out[:, at[name]].copy().reshape(batch + tail)[()] for name, tail in fields.items()
+        }
 
     def estimate(self, queries: Queries, fields: Wanted) -> Fields:
-        if queries.exclude is not None:
-            log_totals = self._log_totals(queries.exclude)  # which also checks that some are left
+        if queries.allowed is not None:
+            log_totals = self._log_totals(queries.allowed)  # which also checks that some are left
         elif "log_density" in fields:
-            log_totals = self.own_total(exact=False)[1]
+            log_totals = self.distribution.own_total(exact=False)[1]
         if not queries.sigma.all():
             return {"denoised": self._denoise_noiseless(queries)}
         noise = self._noise(queries)
         both = self._tilt(noise)
         (top,) = fields.get("top_rows", (0,))
         request = Request(
-            "ess" in fields, "entropy" in fields, min(top, self.sums.count), queries.exclude
+            "ess" in fields, "entropy" in fields, min(top, self.sums.count), queries.allowed
         )
         found, out = self.sums.average(both, request), {}
         if "log_density" in fields:
-            tilt = self.own_total(exact=queries.exclude is not None)[0]
+            tilt = self.distribution.own_total(exact=queries.allowed is not None)[0]
 
             def log_density() -> Array:
                 level = _log_normal(queries, both.anchor) + value_at(tilt, both.anchor)
@@ -134,22 +144,23 @@ class ImportanceBackend(WeightedSamples, Backend):
             out["entropy"] = np.maximum(found.entropy, 0)
         if "expected" in fields:
             out["expected"] = found.mean[:, -fields["expected"][0] :]
-        return out | self._second_moments(both, found, queries.exclude, fields)
+        return out | self._second_moments(both, found, queries.allowed, fields)
 
     def _second_moments(
-        self, exponents: Exponents, found: Averages, exclude: Array | None, fields: Wanted
+        self, exponents: Exponents, found: Averages, allowed: Allowed | None, fields: Wanted
     ) -> Fields:
-        d, out, about_mean = self.d, {}, Request(exclude=exclude, centers=found.mean)
+        d, out, about_mean = self.d, {}, Request(allowed=allowed, centers=found.mean)
         if "variance" in fields:
             out["variance"] = self.sums.average(exponents, about_mean).mean[:, :d]
         if "covariance" in fields:
-            out["covariance"] = self.scatter(exponents, about_mean, np.arange(d), power=1)
+            out["covariance"] = self.distribution.scatter(exponents, about_mean, np.arange(d))
         if "stderr" in fields:
-            if self._control:
-                scatter = self.scatter(exponents, about_mean, np.arange(2 * d), power=2)
-                variances = self._control.variances(scatter, exponents.curvature)
+            squared = about_mean._replace(exact=True, power=2)
+            if self.control:
+                scatter = self.distribution.scatter(exponents, squared, np.arange(2 * d))
+                variances = self.control.variances(scatter, exponents.curvature)
             else:
-                variances = self.sums.moments(exponents, about_mean, power=2).mean[:, :d]
+                variances = self.sums.average(exponents, squared).mean[:, :d]
             out["stderr"] = standard_errors(variances / found.ess[:, None], found.ess)
         return out
 
@@ -170,31 +181,34 @@ class ImportanceBackend(WeightedSamples, Backend):
         """Multiply by the denoised point's Jacobian in θ, which for a plain mean is Cov[X | u]."""
 
         def covariance_times(centers: Array, directions: Array) -> Array:
-            return self.sums.average(
-                exponents, Request(centers=centers, directions=directions)
-            ).mean
+            request = Request(centers=centers, directions=directions)
+            return self.sums.average(exponents, request).mean
 
-        if not self._gradients:
+        if not self.gradients:
             return covariance_times(denoised, vectors)
-        times = partial(covariance_times, self.sums.average(exponents, Request()).mean)
-        if self._control is None:
+        times = partial(covariance_times, self.sums.average(exponents, MEANS).mean)
+        if self.control is None:
             return times(np.hstack([vectors, np.zeros_like(vectors)]))[:, : self.d]
-        return self._control.derivative(times, vectors, exponents.curvature, transposed)
+        return self.control.derivative(times, vectors, exponents.curvature, transposed)
 
     def _tilt(self, noise: Exponents) -> Exponents:
-        return add(noise, self._own_tilt(), self.sums.box) if self.s or self.v.any() else noise
+        samples = self.distribution
+        return (
+            add(noise, samples.own_tilt(), samples.box) if samples.s or samples.v.any() else noise
+        )
 
     def _noise(self, queries: Queries) -> Exponents:
         return noise_exponents(*queries[:3], self.sums.box, self.sums.threads)
 
-    def _log_totals(self, without: Array) -> Array:
-        """Give the log total of this model's weights without each of some rows."""
-        tilt, log_total = self.own_total(exact=True)
+    def _log_totals(self, allowed: Allowed) -> Array:
+        """Give the log total of this model's weights over the rows that each query may use."""
+        (tilt, log_total), without = self.distribution.own_total(exact=True), allowed.exclude
         shares = np.exp(self.sums.exponents_at(tilt, without) - log_total)
         totals = log_total + np.log1p(-np.minimum(shares, 0.75))
         # Subtracting would cancel for a row with most of the weight, and there is only one.
         if (heavy := shares > 0.75).any():
-            totals[heavy] = self.sums.moments(tilt, Request(exclude=without[heavy][:1])).log_total
+            request = Request(allowed=allowed.select([heavy.argmax()]), exact=True)
+            totals[heavy] = self.sums.average(tilt, request).log_total
         if (totals == -np.inf).any():
             raise ValueError(
                 f"exclude leaves out row {without[heavy][0]}, the only one with weight"
@@ -209,7 +223,7 @@ class ImportanceBackend(WeightedSamples, Backend):
         # Any σ finds the nearest sample, and a small one lets the others be skipped.
         exact, reach = queries.select(~noisy), np.frexp(np.ptp(self.sums.box, axis=0).max())[1]
         sharp = exact._replace(sigma=np.ldexp(exact.alpha, max(int(reach) - 20, -300)))
-        denoised[~noisy] = self.sums.nearest(self._noise(sharp), exact.exclude)[1]
+        denoised[~noisy] = self.sums.nearest(self._noise(sharp), exact.allowed)[1]
         return denoised
 
     def _denoised_and_score(
@@ -217,18 +231,20 @@ class ImportanceBackend(WeightedSamples, Backend):
     ) -> Fields:
         """Finish averages that were taken under the sum of the exponents ``terms``."""
         denoised = found.mean[..., : self.d]
-        if self._control:
+        if self.control:
             gradient = found.mean[..., self.d : 2 * self.d]
             residual = sum((slope_at(term, denoised) for term in terms), gradient)
             curvature = sum(term.curvature for term in terms)
-            denoised = denoised + self._control.correction(residual, np.asarray(curvature))
+            denoised = denoised + self.control.correction(residual, np.asarray(curvature))
         out = {"denoised": denoised, "ess": found.ess}
         if score:
-            out["score"] = _tweedie(queries, denoised)
+            u, sigma, alpha, _ = queries
+            with np.errstate(over="ignore"):
+                out["score"] = tweedie(u, sigma[:, None], alpha[:, None], denoised)
         return out
 
     def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Any]:
-        weighing = self.weigh(tilts, exact=False)
+        weighing = self.distribution.weigh(tilts, exact=False)
         return weighing.found.ess, partial(self._sweep, weighing)
 
     def _sweep(self, weighing: Weighing, queries: Queries) -> Fields:
@@ -241,35 +257,14 @@ class ImportanceBackend(WeightedSamples, Backend):
         level = _log_normal(queries, noise.anchor)
         return out | {"log_density": found.log_total - log_totals[:, None] + level}
 
-    def draw(self, n: int, rng: np.random.Generator) -> Array:
-        return self.sums.draw(self._own_tilt(), n, rng)
-
-    def support(self) -> Array:
-        return self.sums.box
-
-    def width(self, fields: Collection[str]) -> int:
-        k = 2 * self.d if self._control else self.d
-        return k * k if "covariance" in fields or (self._control and "stderr" in fields) else k
-
-    def check_levels(self, sigma: Array, fields: Collection[str]) -> None:
-        if list(fields) != ["denoised"] and not sigma.all():
+    def width(self, sigma: Array, fields: Collection[str]) -> int:
+        if not (sigma.all() or {"denoised", "derivative"}.issuperset(fields)):
             raise ValueError(
                 f"sigma must be positive, because samples have no score or density without noise; "
                 f"{first_offender(sigma, sigma == 0)}. Only denoise accepts sigma = 0"
             )
-
-    def describe(self) -> list[str]:
-        return [f"samples={self.count}", f"method={self.method!r}", f"dtype={self.dtype}"]
-
-
-def _tweedie(queries: Queries, denoised: Array) -> Array:
-    """Give the score (αF − u)/σ²."""
-    score = denoised * queries.alpha[:, None]
-    score -= queries.u
-    with np.errstate(over="ignore"):  # dividing twice, since σ² may underflow
-        score /= queries.sigma[:, None]
-        score /= queries.sigma[:, None]
-    return score
+        k = 2 * self.d if self.control else self.d
+        return k * k if "covariance" in fields or (self.control and "stderr" in fields) else k
 
 
 def _log_normal(queries: Queries, x: Array) -> Array:

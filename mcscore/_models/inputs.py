@@ -5,49 +5,81 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.types import Array
+from .._sums.allowed import Allowed
 from .._tilts.observation import Observation, check_observation
-from .._tilts.summary import Tilts
+from .._tilts.tilts import Tilts
 from .._validation import shapes
-from .._validation.checks import as_real
-from .._validation.labels import Names, by_name, by_row, unlabel
+from .._validation.alignment import Labels, align
+from .._validation.checks import as_real, row_numbers
+from .._validation.labels import Names
 from .backend import Backend
+
+
+def by_name(labels: Labels, name: str, value: Any, rest: float | None = None) -> Any:
+    """Align an argument that has an entry for each coordinate."""
+    if type(value) is np.ndarray:  # a small call would notice the rest
+        return value
+    return align(name, value, labels, columns=True, rest=rest).values
+
+
+def check_units(backend: Backend, name: str, points: Array) -> None:
+    """Refuse points that look like the raw values of rescaled samples."""
+    if backend.rescaled and points.dtype.kind == "u":
+        raise ValueError(
+            f"{name} has the type {points.dtype}, as raw pixels do, but must be in the "
+            f"samples' units; pass scale * {name} + shift, as floats"
+        )
+
+
+def allowed_rows(backend: Backend, exclude: Any) -> Allowed | None:
+    """Give the limits on the queries' rows, which have yet to be broadcast."""
+    if exclude is None:
+        return None
+    backend.rows("exclude")
+    return Allowed(row_numbers("exclude", exclude, backend.count or 0))
 
 
 def with_tilts(
     backend: Backend, v: Any, s: Any, log_ratio: Any, scores: bool
 ) -> tuple[Backend, Tilts]:
     """Give T tilts, and a backend that holds their log ratios."""
+    v, event = by_name(backend.labels, "v", v, rest=0), backend.labels.event
     if log_ratio is None:
-        return backend, Tilts(*shapes.tilts(v, s, backend.event_shape))
+        return backend, Tilts(*shapes.tilts(v, s, event))
     log_ratio = log_ratios(backend, "log_ratio", log_ratio).reshape(-1, backend.count)
-    v, s = shapes.tilts(v, s, backend.event_shape, len(log_ratio))
+    v, s = shapes.tilts(v, s, event, len(log_ratio))
     rows = np.broadcast_to(np.arange(len(log_ratio)), len(s))
-    return backend.with_ratios(log_ratio, scores), Tilts(v, s, rows)
+    return backend.rows("log_ratio").with_ratios(log_ratio, scores), Tilts(v, s, rows)
 
 
-def observation(
-    y: Any, noise: Any, mask: Any, matrix: Any, names: Names | None, event: tuple[int, ...]
-) -> Observation:
+def observation(backend: Backend, y: Any, noise: Any, mask: Any, matrix: Any) -> Observation:
     """Take the arguments of ``observe``. Labels on ``y`` stand for a mask."""
+    labels = backend.labels
     if matrix is None:
-        if (ordered := by_name("y", y, names, event, np.nan)) is not y and mask is None:
-            mask = by_name("y", dict.fromkeys(y.keys(), 1), names, event, 0) > 0
-        y, noise = ordered, by_name("noise", noise, names, event, np.nan)
-    return check_observation(y, noise, mask, matrix, event)
+        y, given, _ = align("y", y, labels, columns=True, rest=np.nan)
+        if given is not None and labels.names and mask is None:
+            mask = np.isin(labels.names, given).reshape(labels.event)
+        noise = by_name(labels, "noise", noise, np.nan)
+        check_units(backend, "y", as_real("y", y))
+    return check_observation(y, noise, mask, matrix, labels.event)
 
 
 def with_quantities(backend: Backend, of: Any) -> tuple[Backend, Names]:
     """Give a backend that has the quantities too, and a name for each."""
-    values, names, _ = unlabel("of", of)
-    backend, k = backend.with_quantities(values), math.prod(np.shape(values)[1:])
-    return backend, names or tuple(f"of[{j}]" for j in range(k))
+    rows = backend.rows("of")
+    values, names, _ = align("of", of, backend.labels._replace(names=None), rows=0, columns=True)
+    values = rows.as_array("of", values)
+    unnamed = (f"of[{j}]" for j in range(math.prod(values.shape[1:])))
+    return rows.with_quantities(values), names or tuple(unnamed)
 
 
 def log_ratios(backend: Backend, name: str, log_ratio: Any) -> Any:
-    """Give an array (N,) or (T, N). A Dask array stays one."""
-    count = backend.row_count(name)
-    log_ratio = list(map(by_row, log_ratio)) if _is_list_of_draws(log_ratio) else by_row(log_ratio)
-    log_ratio = log_ratio if hasattr(log_ratio, "rechunk") else as_real("log_ratio", log_ratio)
+    """Give an array (N,) or (T, N)."""
+    rows, count = backend.rows(name), backend.count
+    log_ratio = rows.as_array(
+        "log_ratio", align("log_ratio", log_ratio, backend.labels, rows=-1)[0]
+    )
     if log_ratio.ndim not in (1, 2) or log_ratio.shape[-1] != count:
         by_chain = math.prod(log_ratio.shape[-2:]) == count
         hint = f". Join chain and draw with .reshape(-1, {count})" * by_chain
@@ -56,7 +88,3 @@ def log_ratios(backend: Backend, name: str, log_ratio: Any) -> Any:
             f"found {log_ratio.shape}{hint}"
         )
     return log_ratio
-
-
-def _is_list_of_draws(value: Any) -> bool:
-    return isinstance(value, list | tuple) and all(hasattr(entry, "dims") for entry in value)

@@ -1,6 +1,5 @@
 """The interface that every model has."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -13,7 +12,8 @@ from .._sampling.conventions import takes_alpha
 from .._sampling.diffusion import sample_model
 from .._sampling.schedule import Plan
 from .._tilts.mean_matching import solve_for_mean
-from .._tilts.summary import summarize, warn_of_tilts
+from .._tilts.summary import summarize, tilt_ess, warn_of_tilts
+from .._tilts.tilts import linear
 from .._validation import shapes
 from .._validation.checks import (
     as_real,
@@ -23,7 +23,7 @@ from .._validation.checks import (
     quantile_levels,
     whole_number,
 )
-from .._validation.labels import Names, by_name
+from .._validation.labels import Names
 from . import batches, inputs
 from .backend import ESTIMATE_FIELDS, Backend
 from .results import Estimate, TiltSummary
@@ -58,18 +58,17 @@ class ScoreModel(ABC):
     (True, ())
     """
 
-    def __init__(self, backend: Backend, names: Names | None) -> None:
-        self._backend, self._names = backend, names
+    _backend: Backend  # its only attribute
 
     @property
     def names(self) -> Names | None:
         """The names of the coordinates, in flattened order, or None."""
-        return self._names
+        return self._backend.labels.names
 
     @property
     def event_shape(self) -> tuple[int, ...]:
         """The shape of one point."""
-        return self._backend.event_shape
+        return self._backend.labels.event
 
     @property
     def dtype(self) -> np.dtype:
@@ -79,21 +78,21 @@ class ScoreModel(ABC):
     @property
     def v(self) -> Array:
         """The linear part of the total tilt, with the event shape."""
-        return self._backend.v.reshape(self.event_shape).copy()
+        return self._backend.distribution.v.reshape(self.event_shape).copy()
 
     @property
     def s(self) -> float:
         """The quadratic part of the total tilt."""
-        return self._backend.s
+        return self._backend.distribution.s
 
     def __repr__(self) -> str:
-        facts = [f"event_shape={self.event_shape}", *self._backend.describe()]
+        facts = [f"event_shape={self.event_shape}", *self._facts()]
         if self.s or self.v.any():
             facts += [f"v={self._show_v()}", f"s={self.s:g}"]
         return f"<{type(self).__name__}: {', '.join(facts)}>"
 
     def _show_v(self) -> str:
-        v = self._backend.v
+        v = self._backend.distribution.v
         if self.names is None and (len(v) <= _SHOWN or v.all()):
             return np.array2string(self.v, separator=", ", threshold=_SHOWN)
         tilted = np.flatnonzero(v)
@@ -248,15 +247,15 @@ class ScoreModel(ABC):
         }
         fields = batches.shaped(backend, *names, *(name for name in extras if extras[name]))
         if entropy:
-            backend.row_count("entropy")
+            backend.rows("entropy")
         if top is not None:
-            backend.row_count("top")
+            backend.rows("top")
             fields["top_rows"] = fields["top_log_weights"] = (whole_number("top", top, least=1),)
         if of is not None:
             backend, of_names = inputs.with_quantities(backend, of)
             fields["expected"] = (len(of_names),)
-        u = self._by_name("u", u)
-        return Estimate(**batches.answer(backend, u, sigma, alpha, exclude, fields))
+        u, allowed = self._by_name("u", u), inputs.allowed_rows(backend, exclude)
+        return Estimate(**batches.answer(backend, u, sigma, alpha, allowed, fields))
 
     def tilt(self: Model, v: Named = 0, s: float = 0) -> Model:
         """Give the model of p(x)·exp(v·x − s|x|²/2), which shares all that this one has built.
@@ -302,8 +301,8 @@ class ScoreModel(ABC):
         array([0.25, 0.75, 0.  ])
         """
         log_ratio = inputs.log_ratios(self._backend, "reweight", log_ratio)
-        check_one_each("log_ratio", log_ratio.shape, self._backend.row_count("reweight"))
-        return self._with(self._backend.reweighted(log_ratio))
+        check_one_each("log_ratio", log_ratio.shape, log_ratio.shape[-1])
+        return self._with(self._backend.rows("reweight").reweighted(log_ratio))
 
     def observe(
         self: Model,
@@ -336,9 +335,7 @@ class ScoreModel(ABC):
         >>> p.observe({"a": 2.0}, noise=1.0).means.round(3)
         array([[1. , 0.8]])
         """
-        seen = inputs.observation(y, noise, mask, matrix, self.names, self.event_shape)
-        if matrix is None and isinstance(y, np.ndarray):
-            self._backend.check_units("y", y)
+        seen = inputs.observation(self._backend, y, noise, mask, matrix)
         return self._with(self._backend.observed(seen))
 
     def sweep(
@@ -383,11 +380,10 @@ class ScoreModel(ABC):
         >>> grid.score.shape  # tilts, sigmas, points, d
         (4, 3, 5, 2)
         """
-        v = self._by_name("v", v, rest=0)
         backend, tilts = inputs.with_tilts(self._backend, v, s, log_ratio, scores=True)
         points = self._by_name("points", points)
         fields, ess = batches.sweep(backend, points, sigmas, alpha, tilts, progress)
-        warn_of_tilts(backend, self.names, ess)
+        warn_of_tilts(backend.distribution.samples, self.names, ess)
         return Estimate(**fields)
 
     def summary(
@@ -436,12 +432,14 @@ class ScoreModel(ABC):
         backend, of_names = (
             (self._backend, None) if of is None else inputs.with_quantities(self._backend, of)
         )
-        v = self._by_name("v", v, rest=0)
         backend, tilts = inputs.with_tilts(backend, v, s, log_ratio, scores=False)
-        rows = summarize(backend, tilts, None if of_names is None else len(of_names), levels)
+        last = None if of_names is None else len(of_names)
+        rows = summarize(backend.distribution, self.event_shape, tilts, last, levels)
         believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0))
         doubtful = [name for k, name in enumerate(of_names or ()) if not believed[k]]
-        warn_of_tilts(backend, self.names, rows["ess"], rows["pareto_k"], doubtful)
+        warn_of_tilts(
+            backend.distribution.samples, self.names, rows["ess"], rows["pareto_k"], doubtful
+        )
         rows = {name: a if a.dtype == bool else a.astype(self.dtype) for name, a in rows.items()}
         return TiltSummary(**rows, names=self.names, of_names=of_names)
 
@@ -477,15 +475,9 @@ class ScoreModel(ABC):
             raise ValueError(f"mean must have shape {self.event_shape}; found {target.shape}")
         check_finite("mean", np.where(np.isnan(target), 0, target))
         start = self.tilt(s=s)
-
-        def moments(v: Array, columns: Array) -> tuple[float, Array, Array]:
-            found = start._backend.moments(v, covariance=columns)
-            return found.kl, found.mean, found.spread
-
-        target = np.broadcast_to(target, self.event_shape).ravel()
-        return start.tilt(
-            solve_for_mean(moments, target, self._backend.support()).reshape(self.event_shape)
-        )
+        source, target = start._backend.distribution, np.broadcast_to(target, self.event_shape)
+        v = solve_for_mean(source.moments, target.ravel(), source.box)
+        return start.tilt(v.reshape(self.event_shape))
 
     def sample(
         self,
@@ -532,19 +524,19 @@ class ScoreModel(ABC):
         >>> print(points.mean().round(1), points.std().round(1))
         2.0 1.0
         """
-        shape = self._drawn_shape(n)
-        _, ess, center, spread = self._backend.moments()
+        shape, source = self._drawn_shape(n), self._backend.distribution
+        _, center, spread = source.moments()
         center, spread = center.reshape(shape[1:]), spread.reshape(shape[1:])
         points = sample_model(
-            lambda u, sigma, alpha: self.denoise(u, sigma, alpha=alpha),
+            lambda u, level, _: self.denoise(u, level.sigma, alpha=level.alpha),
             shape,
             Plan(method, steps, sigma_min, center, np.sqrt(spread)),
-            self._backend.draw(_SCOUTS, np.random.default_rng(0)),
+            source.draw(_SCOUTS, np.random.default_rng(0)),
             noise,
             rng,
             progress,
         )
-        warn_of_tilts(self._backend, self.names, np.array([ess]))
+        warn_of_tilts(source.samples, self.names, tilt_ess(source, linear(self._backend.d)))
         return points.astype(self.dtype) if isinstance(points, np.ndarray) else points
 
     def draw(self, n: int, *, rng: Seed = None) -> Array:
@@ -570,23 +562,21 @@ class ScoreModel(ABC):
         >>> print(p.draw(4000, rng=0).mean().round(1))
         0.8
         """
-        shape = self._drawn_shape(n)
-        ess, _ = self._backend.prepare_sweep(self._backend.linear())
-        warn_of_tilts(self._backend, self.names, ess)
-        points = self._backend.draw(shape[0], np.random.default_rng(rng))
+        shape, source = self._drawn_shape(n), self._backend.distribution
+        warn_of_tilts(source.samples, self.names, tilt_ess(source, linear(self._backend.d)))
+        points = source.draw(shape[0], np.random.default_rng(rng))
         return points.reshape(shape).astype(self.dtype, copy=False)
 
     def _with(self: Model, backend: Backend) -> Model:
-        model = copy.copy(self)
-        model._backend = backend
-        return model
+        return model_on(type(self), backend)
 
     def _by_name(self, name: str, value: Any, rest: float | None = None) -> Any:
-        return by_name(name, value, self.names, self.event_shape, rest)
+        return inputs.by_name(self._backend.labels, name, value, rest)
 
     def _field(self, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any) -> Array:
         u, fields = self._by_name("u", u), batches.shaped(self._backend, name)
-        return batches.answer(self._backend, u, sigma, alpha, exclude, fields)[name]
+        allowed = inputs.allowed_rows(self._backend, exclude)
+        return batches.answer(self._backend, u, sigma, alpha, allowed, fields)[name]
 
     def _drawn_shape(self, n: int) -> tuple[int, ...]:
         n = whole_number("n", n, least=0)
@@ -594,8 +584,19 @@ class ScoreModel(ABC):
         return n, *self.event_shape
 
     @abstractmethod
+    def _facts(self) -> list[str]:
+        """Give the parts of the ``repr`` that are its own."""
+
+    @abstractmethod
     def _marginal(self, columns: list[int]) -> "ScoreModel":
         """Give the model of some coordinates of the flattened event, with this tilt built in."""
+
+
+def model_on(kind: type[Model], backend: Backend) -> Model:
+    """Make a model of a state that is built already."""
+    model = object.__new__(kind)
+    model._backend = backend
+    return model
 
 
 def backend_of(model: ScoreModel) -> Backend:

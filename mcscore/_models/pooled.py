@@ -14,12 +14,14 @@ from .._tilts.origin import Origin
 from .._tilts.pooling.pool import Pool
 from .._tilts.pooling.reaching import NewSet, bridge, farthest
 from .._tilts.pooling.sets import Sets
-from .._tilts.summary import Tilts
+from .._tilts.tilts import Tilts
+from .._tilts.weighted import WeightedSamples
 from .._validation import shapes
+from .._validation.alignment import Labels, align
 from .._validation.checks import as_real, check_finite, check_logs, first_offender
-from .._validation.labels import Labelled, Names, by_name, by_row, chain_codes, in_order, unlabel
+from .._validation.labels import Labelled, chain_codes, chains_in, unlabel
 from .arguments import check_sample_shape, weighted_store
-from .importance import ImportanceBackend
+from .inputs import by_name
 
 
 class Pooled(NamedTuple):
@@ -30,16 +32,18 @@ class Pooled(NamedTuple):
     origin: Origin
 
 
-def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Array]:
-    """Lay sets end to end, keeping their chains apart. Also give their bounds."""
+def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Array | None, Array]:
+    """Lay sets end to end. Also give their chains, which are kept apart, and their bounds."""
     if not isinstance(sets, Sequence) and not hasattr(sets, "__array_interface__") or not len(sets):
         raise ValueError("samples must be a list with a set of samples for each tilt")
     parts = [unlabel(f"set {k}", one) for k, one in enumerate(sets)]
     arrays, names = [], parts[0].names
-    for k, (values, own, _) in enumerate(parts):
-        if names and own and set(own) != set(names):
-            raise ValueError(f"set {k} has the names {own}, but set 0 has {names}")
-        arrays.append(check_finite(f"set {k}", in_order(as_real(f"set {k}", values), own, names)))
+    for k, part in enumerate(parts):
+        if names and part.names and set(part.names) != set(names):
+            raise ValueError(f"set {k} has the names {part.names}, but set 0 has {names}")
+        like = Labels(np.shape(parts[0].values)[1:], names)
+        values = align(f"set {k}", part, like, rows=0, columns=True).values
+        arrays.append(check_finite(f"set {k}", as_real(f"set {k}", values)))
         check_sample_shape(shape := arrays[k].shape, None)
         if shape[0] < 2 or shape[1:] != arrays[0].shape[1:]:
             raise ValueError(
@@ -47,10 +51,10 @@ def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Array]:
                 f"set {k} has {shape}"
             )
     bounds = np.cumsum([0, *map(len, arrays)])
-    labels = [part.chains for part in parts]
+    labels = [chains_in(part.rows) for part in parts]
     if chains is not None:
         labels = list(np.split(chain_codes(chains, bounds[-1]), bounds[1:-1]))
-    return Labelled(np.concatenate(arrays), names, _chains_apart(labels, np.diff(bounds))), bounds
+    return Labelled(np.concatenate(arrays), names), _chains_apart(labels, np.diff(bounds)), bounds
 
 
 def _chains_apart(labels: list[Array | None], sizes: Any) -> Array | None:
@@ -64,13 +68,12 @@ def _chains_apart(labels: list[Array | None], sizes: Any) -> Array | None:
     return np.concatenate(codes)
 
 
-def tilts_of_sets(
-    bounds: Array, v: Any, s: Any, log_ratio: Any, names: Names | None, event: tuple[int, ...]
-) -> Sets:
+def tilts_of_sets(bounds: Array, v: Any, s: Any, log_ratio: Any, labels: Labels) -> Sets:
     """Check that there is a tilt for each set, under which its own samples are possible."""
     count, total, ratios = len(bounds) - 1, int(bounds[-1]), None
     if log_ratio is not None:
-        ratios = check_logs("log_ratio", np.array(as_real("log_ratio", by_row(log_ratio)), float))
+        ratios = as_real("log_ratio", align("log_ratio", log_ratio, labels, rows=-1).values)
+        ratios = check_logs("log_ratio", ratios.astype(float))
         if ratios.shape != (count, total):
             raise ValueError(
                 f"log_ratio must have shape {(count, total)}, each set's at every sample of all "
@@ -80,7 +83,7 @@ def tilts_of_sets(
         if (impossible := own == -np.inf).any():
             found = first_offender(own, impossible)
             raise ValueError(f"a set's log_ratio must be finite at its own samples; {found}")
-    v, s = shapes.tilts(by_name("v", v, names, event, 0), s, event)
+    v, s = shapes.tilts(by_name(labels, "v", v, 0), s, labels.event)
     if len(s) != count and (len(s) > 1 or ratios is None):
         raise ValueError(
             f"there are {count} sets, so v, s or log_ratio must give {count} tilts; found {len(s)}"
@@ -89,13 +92,13 @@ def tilts_of_sets(
     return Sets(bounds, v.copy(), s.copy(), ratios, np.ones(total))
 
 
-def pool_sets(samples: Labelled, sets: Sets, units: tuple[float, float]) -> Pooled:
+def pool_sets(x: Array, chains: Array | None, sets: Sets, units: tuple[float, float]) -> Pooled:
     """Weigh sets that are laid end to end."""
-    return _solved(samples, np.zeros(len(sets.draws)), units, sets, Origin())
+    return _solved(x, chains, np.zeros(len(sets.draws)), units, sets, Origin())
 
 
 def next_sets(
-    backend: ImportanceBackend,
+    samples: WeightedSamples,
     store: SampleStore,
     sets: Sets,
     targets: Tilts,
@@ -108,7 +111,7 @@ def next_sets(
     ends = Tilts(
         np.array([sets.v[near], targets.v[target]]), np.array([sets.s[near], targets.s[target]])
     )
-    return target, bridge(potential, backend.tilted(ends.v[0], ends.s[0]).draw(n, rng), ends, rng)
+    return target, bridge(potential, samples.tilted(ends.v[0], ends.s[0]).draw(n, rng), ends, rng)
 
 
 def as_sets(store: SampleStore, log_weights: Array, origin: Origin) -> Sets:
@@ -134,20 +137,24 @@ def with_sets(old: Pooled, sets: Sets, new: list[NewSet]) -> Pooled:
         draws=np.append(sets.draws, np.ones(sum(sizes))),
     )
     labels = [None if chains is None else chains.codes, *[None] * len(new)]
-    samples = Labelled(
-        np.concatenate([old.samples, *(one.reshape(-1, *event) for one in x)]),
-        chains=_chains_apart(labels, [len(old.samples), *sizes]),
-    )
+    samples = np.concatenate([old.samples, *(one.reshape(-1, *event) for one in x)])
+    codes = _chains_apart(labels, [len(old.samples), *sizes])
+    logs = np.append(old.log_weights, np.zeros(sum(sizes)))
     origin = Origin(None, pool, tuple(dict.fromkeys(sum(slows, slow))))
-    return _solved(samples, np.append(old.log_weights, np.zeros(sum(sizes))), (1, 0), sets, origin)
+    return _solved(samples, codes, logs, (1, 0), sets, origin)
 
 
 def _solved(
-    samples: Labelled, logs: Array, units: tuple[float, float], sets: Sets, before: Origin
+    x: Array,
+    codes: Array | None,
+    logs: Array,
+    units: tuple[float, float],
+    sets: Sets,
+    before: Origin,
 ) -> Pooled:
     """Overwrite ``logs`` with the pooled weights, except in the rows that have none."""
-    store, _ = weighted_store(samples.values, None, logs, units, copy=False)
+    store, _ = weighted_store(x, None, logs, units, copy=False)
     pool, rows = Pool(store, sets, before.pool), np.flatnonzero(logs > -np.inf)
     logs[rows] = pool.log_weights(store)
-    chains = None if samples.chains is None else Chains(samples.chains, rows)
-    return Pooled(samples.values, logs, Origin(chains, pool, before.slow))
+    chains = None if codes is None else Chains(codes, rows)
+    return Pooled(x, logs, Origin(chains, pool, before.slow))

@@ -1,8 +1,8 @@
 """What models return."""
 
 from collections.abc import Sequence
-from dataclasses import InitVar, dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,38 +11,11 @@ from .._runtime.types import Array
 if TYPE_CHECKING:
     import pandas as pd
 
-    _Asked: TypeAlias = Array | None
-    _Names: TypeAlias = tuple[str, ...] | None
-else:
-    # Arguments, not fields, so that `asdict` of a result has no None that it did not always have.
-    _Asked = _Names = InitVar[Any]
-
 # A printed summary leaves out the middle of anything longer or wider.
 _MOST_ROWS, _MOST_COLUMNS = 60, 20
 
 
-def _keep(result: object, **asked: "Array | None") -> None:
-    """Store what was asked for. The rest stay None on the class, out of ``vars`` and ``asdict``."""
-    vars(result).update({name: array for name, array in asked.items() if array is not None})
-
-
-class _Labels:
-    """Keeps names in slots, so that ``vars`` of a result holds only arrays."""
-
-    __slots__ = ("_names", "_of_names")
-
-
-class _Label:
-    """One of those slots, as an optional argument and a read-only attribute."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._slot = f"_{name}"
-
-    def __get__(self, result: object, owner: type) -> Any:
-        return None if result is None else getattr(result, self._slot, None)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Estimate:
     """The denoiser and score at a batch of queries, with diagnostics.
 
@@ -89,34 +62,22 @@ class Estimate:
     sigma: Array
     covariance: Array | None = None
     stderr: Array | None = None
-    top_rows: _Asked = None
-    top_log_weights: _Asked = None
-    entropy: _Asked = None
-    variance: _Asked = None
-    expected: _Asked = None
-
-    def __post_init__(self, *asked: Array | None) -> None:
-        names = "top_rows", "top_log_weights", "entropy", "variance", "expected"
-        _keep(self, **dict(zip(names, asked, strict=True)))
-
-    def __repr__(self) -> str:
-        return f"Estimate({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+    top_rows: Array | None = None
+    top_log_weights: Array | None = None
+    entropy: Array | None = None
+    variance: Array | None = None
+    expected: Array | None = None
 
     @property
     def noise(self) -> Array:
         """E[Z | u], which a noise-predicting network learns; shape batch + event."""
-        # Before Python 3.12, `cached_property` has a lock, which a forked child can inherit closed.
-        if "noise" not in vars(self):
-            event_axes = (1,) * (self.score.ndim - self.sigma.ndim)
-            sigma = self.sigma.reshape(self.sigma.shape + event_axes)
-            # A σ that rounds to 0 in float32 can have an infinite score.
-            sigma = np.where(np.isinf(self.score), np.ones_like(sigma), sigma)
-            _keep(self, noise=-sigma * self.score)
-        return vars(self)["noise"]
+        sigma = self.sigma.reshape(self.sigma.shape + (1,) * (self.score.ndim - self.sigma.ndim))
+        # A σ that rounds to 0 in float32 can have an infinite score.
+        return -np.where(np.isinf(self.score), np.ones_like(sigma), sigma) * self.score
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TiltSummary(_Labels):
+class TiltSummary:
     """What each of T tilts does to a distribution, and whether to trust the answer.
 
     Attributes
@@ -165,19 +126,10 @@ class TiltSummary(_Labels):
     pareto_k: Array
     reliable: Array
     trusted: Array | None = None
-    quantiles: _Asked = None
-    quantile_stderr: _Asked = None
-    names: _Names = cast(Any, _Label())
-    of_names: _Names = cast(Any, _Label())
-
-    def __post_init__(self, *optional: Any) -> None:
-        quantiles, quantile_stderr, names, of_names = optional
-        _keep(self, quantiles=quantiles, quantile_stderr=quantile_stderr)
-        self.__setstate__(({}, {"_names": names, "_of_names": of_names}))
-
-    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
-        for name, value in (state[0] | state[1]).items():
-            object.__setattr__(self, name, value)
+    quantiles: Array | None = None
+    quantile_stderr: Array | None = None
+    names: tuple[str, ...] | None = None
+    of_names: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.s)

@@ -2,20 +2,28 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from .._runtime.types import Array, Seed
-from .._sums.local import LocalSums
+from .._sums.protocol import Sums
+from .._sums.routes.planner import reported_method
+from .._sums.store import Shard
 from .._tilts.errors import Weighing, tilted_shares
+from .._tilts.origin import Origin
+from .._tilts.tilts import linear
 from .._tilts.weighted import WeightedSamples
+from .._validation.alignment import Labels
 from .._validation.checks import whole_number
+from .control_variate import gradient_control
 from .importance import ImportanceBackend
-from .mixture.model import GaussianMixture, mixture_on
+from .mixture.distribution import fitted, gaussian_of
+from .mixture.model import GaussianMixture
+from .mixture.queries import MixtureBackend
 from .mixture.rotations import check_size
-from .mixture.smoothed import SmoothedBackend
 from .mixture.smoothing import fit_mixture
-from .model import ScoreModel
+from .model import ScoreModel, model_on
 
 # A fit to more samples than this, or to more products of their coordinates, would gain little
 # for its time.
@@ -32,7 +40,25 @@ class SampleModel(ScoreModel):
     @property
     def method(self) -> str:
         """``"dense"``, ``"pruned"`` or ``"tree"``."""
-        return self._backend.method
+        return reported_method(self._backend.sums.settings)
+
+    def _start(
+        self, sums: Sums, count: int, labels: Labels, origin: Origin, gradients: bool, units: tuple
+    ) -> None:
+        samples, control = WeightedSamples.of(sums, count, origin), None
+        if gradients:
+            control = gradient_control(sums)
+        dtype, rescaled = sums.settings.dtype, units != (1, 0)
+        self._backend = ImportanceBackend(
+            samples, labels, count, dtype, rescaled, gradients=gradients, control=control
+        )
+
+    def _facts(self) -> list[str]:
+        return [f"samples={self._backend.count}", f"method={self.method!r}", f"dtype={self.dtype}"]
+
+    def _log_weights(self) -> Any:
+        samples = self._backend.distribution
+        return samples.sums.log_weights(samples.own_total(exact=True)[0])
 
     def smooth(
         self, components: int | None = None, rng: Seed = 0, progress: bool = False
@@ -68,36 +94,38 @@ class SampleModel(ScoreModel):
         backend, rng, fit = self._backend, np.random.default_rng(rng), None
         size = None if components is None else whole_number("components", components, least=1)
         check_size(size or 1, backend.d)
-        subset = cache(partial(_thinned, backend, rng))
+        subset = cache(partial(_thinned, backend.distribution, rng))
         if size != 1:
             fit = fit_mixture(*subset(), size, rng, backend.sums.threads, progress)
-        smoothed = SmoothedBackend(backend, fit).judged_by(self._at_hand(subset))
-        smoothed.rescaled = backend.rescaled
-        return mixture_on(smoothed, self.names)
+        fit = fit or gaussian_of(backend.distribution)
+        mixture = fitted(fit, self._at_hand(subset), backend.sums.threads)
+        labels = backend.labels._replace(rows=None)
+        return model_on(GaussianMixture, MixtureBackend(mixture, labels, rescaled=backend.rescaled))
 
     def _at_hand(self, subset: Callable[[], tuple[Array, Array]]) -> WeightedSamples:
         """Give samples for a fit's diagnostics, which last as long as it does."""
-        return self._backend
+        return self._backend.distribution
 
 
-def _thinned(backend: WeightedSamples, rng: np.random.Generator) -> tuple[Array, Array]:
+def _thinned(samples: WeightedSamples, rng: np.random.Generator) -> tuple[Array, Array]:
     """Give as many samples as a fit can use, in their order, and shares that keep them fair."""
-    sums = backend.sums
-    most = min(_MOST_FITTED, max(_MOST_PRODUCTS // backend.d**2, 2 * backend.d))
+    sums, d = samples.sums, samples.d
+    most = min(_MOST_FITTED, max(_MOST_PRODUCTS // d**2, 2 * d))
     least = _NEGLIGIBLE / sums.count if sums.count <= most else 1 / most
-    thin = partial(_thin, backend.weigh(backend.linear()), least, int(rng.integers(2**63)))
+    thin = partial(_thin, samples.weigh(linear(d)), least, int(rng.integers(2**63)))
     _, x, shares = zip(*sorted(sums.reduce(thin, _join), key=lambda part: part[0]), strict=True)
     return np.concatenate(x), np.concatenate(shares)
 
 
 def _thin(
-    weighing: Weighing, least: float, seed: int, shard: LocalSums, number: int
+    weighing: Weighing, least: float, seed: int, shard: Shard
 ) -> list[tuple[int, Array, Array]]:
     """Keep a sample under the ``least`` share only by chance, and then raise it to that."""
-    rng, parts = np.random.default_rng([seed, number]), []
+    first = shard.store.first_row
+    rng, parts = np.random.default_rng([seed, first]), []
     for start, logs, shares, _ in tilted_shares(shard, weighing, 0):
         kept = np.flatnonzero(shares[: len(logs)] > least * rng.random(len(logs)))
-        parts.append((number, shard.store.points(start + kept), np.maximum(shares[kept], least)))
+        parts.append((first, shard.store.points(start + kept), np.maximum(shares[kept], least)))
     return parts
 
 

@@ -1,23 +1,18 @@
-"""Reverse diffusion.
-
-A step is exact for a constant denoiser. Extrapolating the denoiser from the step before, in the
-schedule's time, makes it second order.
-"""
+"""Reverse diffusion, for a function or for a model."""
 
 import math
 import sys
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from .._runtime.progress import progress_bar
 from .._runtime.types import Array, Seed, Tensor
 from .._validation.checks import check_result_size, finite_array, whole_number
-from .._validation.tensors import at_least_single, epsilon, floating, is_tensor, like, on_host
+from .._validation.tensors import epsilon, floating, is_tensor, on_host
 from .conventions import convention_named, in_convention
-from .schedule import Level, Plan, function_levels, given_levels, model_levels
+from .sampler import Denoiser, Sampler
+from .schedule import Plan, function_levels, given_levels, model_levels
 
 
 def reverse_diffusion(
@@ -107,15 +102,10 @@ def reverse_diffusion(
         )
     else:
         levels = given_levels(plan, curve, sigmas)
-    states: list[Tensor] = []
     check_result_size((len(levels) * return_path, *shape[:1]), math.prod(shape[1:]), noise.itemsize)
-
-    def denoise(u: Tensor, sigma: float, _: float) -> Tensor:
-        if return_path:
-            states.append(u)
-        return denoiser(u, sigma)
-
-    points = solve(denoise, noise, levels, plan, rng, progress)
+    points, states = Sampler(plan, levels).run(
+        lambda u, level, _: denoiser(u, level.sigma), noise, rng, progress, return_path
+    )
     if not return_path:
         return points
     states += [points] * (len(levels) - len(states))
@@ -132,7 +122,7 @@ def array_shape(name: str, shape: Any) -> tuple[int, ...]:
 
 
 def sample_model(
-    denoiser: Callable[[Tensor, float, float], Tensor],
+    denoiser: Denoiser,
     shape: tuple[int, ...],
     plan: Plan,
     draws: Array,
@@ -140,13 +130,13 @@ def sample_model(
     rng: Seed,
     progress: bool,
 ) -> Tensor:
-    """Sample ``denoiser(u, sigma, alpha)``, given some exact draws from it."""
+    """Sample a model, given some exact draws from it."""
     # A constant coordinate sets no scale, and nor does a tilt that leaves one sample.
     varying = plan.scale[plan.scale > 1e-14 * np.abs(plan.center) + 1e-100]
     plan = plan._replace(scale=np.maximum(plan.scale, varying.min() if varying.size else 1.0))
     levels, rng = model_levels(plan, draws), np.random.default_rng(rng)
     noise = noise if noise is None or is_tensor(noise) else finite_array("noise", noise)
-    return solve(denoiser, starting_noise(noise, shape, rng), levels, plan, rng, progress)
+    return Sampler(plan, levels).run(denoiser, starting_noise(noise, shape, rng), rng, progress)[0]
 
 
 def starting_noise(
@@ -159,55 +149,3 @@ def starting_noise(
     if on_host(noise):
         finite_array("noise", noise)
     return noise
-
-
-def solve(
-    denoiser: Callable[[Tensor, float, float], Tensor],
-    noise: Tensor,
-    levels: list[Level],
-    plan: Plan,
-    rng: np.random.Generator,
-    progress: bool,
-) -> Tensor:
-    """Take standard normal noise down the levels, with ``denoiser(u, sigma, alpha)``."""
-    # In half precision a step can be smaller than the state's rounding.
-    typed, noise = noise, at_least_single(noise)
-    levels = levels if levels[-1].sigma else levels[:-1]
-
-    def denoise(u: Tensor, level: Level) -> Tensor:
-        denoised = like(denoiser(like(u, typed), *level), u)
-        if denoised.shape != u.shape:
-            raise ValueError(
-                f"the denoiser must return the shape of u, {tuple(u.shape)}; "
-                f"found {tuple(denoised.shape)}"
-            )
-        if on_host(denoised):
-            finite_array(f"the denoiser's result at sigma = {level.sigma:g}", denoised)
-        return denoised
-
-    # The first state is drawn as if the data were Gaussian, which is exact at α = 0.
-    (sigma, alpha), knee, method, before = levels[0], plan.knee, plan.method, None
-    u = like(alpha * plan.center, noise) + like(np.hypot(alpha * plan.scale, sigma), noise) * noise
-    with progress_bar(progress, "Sampling", len(levels) - 1) as advance:
-        for now, then in pairwise(levels):
-            kappa, next_kappa = now.alpha / now.sigma, then.alpha / then.sigma
-            time, denoised = math.asinh(knee * kappa), denoise(u, now)
-            target = denoised
-            if before is not None:
-                # The exact step averages the denoiser over κ, or over κ² when it is stochastic.
-                ahead = _mean_time(knee * kappa, knee * next_kappa, method) - time
-                target = denoised + (denoised - before[1]) * (ahead / (time - before[0]))
-            before = time, denoised
-            # At α = 0 the state is itself the fresh noise that a stochastic step needs.
-            kept = kappa / next_kappa if method == "sde" and kappa else 1.0
-            u = then.alpha * target + (kept * then.sigma / now.sigma) * (u - now.alpha * target)
-            if kept < 1:
-                fresh = like(rng.standard_normal(tuple(u.shape)), u)
-                u = u + (then.sigma * math.sqrt(1 - kept**2)) * fresh
-            advance(1)
-    return like(denoise(u, levels[-1]), typed)
-
-
-def _mean_time(low: float, high: float, method: str) -> float:
-    """Give the time at the middle of a step in knee·κ, or in its square."""
-    return math.asinh((low + high) / 2 if method == "ode" else math.hypot(low, high) / math.sqrt(2))

@@ -1,7 +1,7 @@
 """Sums over samples that are in this process."""
 
-import copy
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,68 +11,75 @@ from .._kernels.score.records import Averages, Exponents
 from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._validation.checks import as_real, check_logs, check_quantities
+from .allowed import Allowed
 from .averages import empty_averages, put, ranked, reshape, shares_of
 from .exponents import add, select, value_at
-from .protocol import MEANS, Request
-from .routes import scan
-from .routes.choice import Settings
-from .routes.factored import factored_ns, factored_sweep
+from .protocol import AtOnce, Request, Result, Settings, Total
+from .routes import planner, scan
+from .routes.route import Call
 from .routes.tasks import ENOUGH_TASKS
-from .store import BATCH_NUMBERS, SampleStore, Weights
+from .store import BATCH_NUMBERS, SampleStore, Shard, Weights
 
-# Second moments may be far smaller than rounding in the first, so they drop almost nothing.
-_DEEP_CUTOFF = 500.0
 # The most numbers in the queries that a sweep makes at once.
 _SWEPT_NUMBERS = 2**20
-# What a method may spend on each sample, to take new weights.
-_REWEIGHING_NS = 100
 
 
+@dataclass(frozen=True, eq=False)
 class LocalSums:
-    """Implements `Sums` for a store and its weights."""
+    """Implements `Sums` for one shard."""
 
-    batch_numbers = 2**15
+    shard: Shard
+    settings: Settings
+    shards, batch_numbers = 1, 2**15
 
-    def __init__(
-        self, store: SampleStore, weights: Weights, settings: Settings, threads: int | None
-    ) -> None:
-        self.store, self.weights, self.threads = store, weights, threads
-        self.count, self.box, self.ratios = store.count, store.box, np.empty((0, store.count))
-        self._settings, self._method = settings, settings.method(store, settings.problem)
+    @property
+    def store(self) -> SampleStore:
+        return self.shard.store
+
+    @property
+    def count(self) -> int:
+        return self.store.count
+
+    @property
+    def box(self) -> Array:
+        return self.store.box
+
+    @property
+    def threads(self) -> int | None:
+        return self.shard.threads
 
     def __sizeof__(self) -> int:
         """Estimate the memory in use once all is built, for Dask to plan with."""
-        return 3 * (self.store.nbytes + self.weights.logs.nbytes)
+        return 3 * (self.store.nbytes + self.shard.weights.logs.nbytes)
 
     def prepare(self) -> "LocalSums":
         """Build the method now, so that no query pays for it."""
-        self._method.prepare(self.weights, self.threads)
+        planner.prepare(Call(self.shard, self.settings, 0))
         return self
 
-    def with_weights(self, weights: Weights) -> "LocalSums":
-        """Give the same samples, and all that is packed from them, under other weights."""
-        sums = copy.copy(self)
-        sums.weights = weights
-        return sums
+    def changed(self, **parts: Any) -> "LocalSums":
+        """Replace parts of the shard. New weights share all that is packed from the samples."""
+        return replace(self, shard=self.shard._replace(**parts))
+
+    def as_array(self, name: str, value: Any) -> Array:
+        return as_real(name, value)
 
     def with_quantities(self, quantities: Any) -> "LocalSums":
         quantities = check_quantities(quantities, self.store.given_count, self.store.first_row)
-        store = self.store.with_quantities(quantities)
-        return LocalSums(store, self.weights, self._settings, self.threads)
+        return self.changed(store=self.store.with_quantities(quantities))
 
     def with_ratios(self, by_row: Any) -> "LocalSums":
-        sums, logs = copy.copy(self), np.array(as_real("log_ratio", by_row).T, float, order="C")
-        check_logs("log_ratio", logs, self.store.first_row, axis=1)
-        sums.ratios = self.store.present(logs.T).T
-        return sums
+        logs = np.asarray(as_real("log_ratio", by_row).T, float, order="C")
+        logs = check_logs("log_ratio", logs, self.store.first_row, axis=1)
+        return self.changed(ratios=self.store.present(logs.T).T)
 
     def reweighted(self, change: Any) -> "LocalSums":
         sums = self.with_change(change)
-        return sums.lowered(check_some_left(sums.heaviest()))
+        return sums.lowered(check_some_left(sums.shard.weights.heaviest))
 
     def lowered(self, top: float) -> "LocalSums":
         """Give the same samples with ``top`` taken from every log weight."""
-        return self.with_weights(Weights(self.weights.logs - top))
+        return self.changed(weights=Weights(self.shard.weights.logs - top))
 
     def with_change(self, change: Any) -> "LocalSums":
         """As `reweighted`, but with the weights left as large or as small as they come out."""
@@ -82,119 +89,73 @@ class LocalSums:
         else:
             logs = as_real("log_ratio", change).astype(float)
             logs = self.store.present(check_logs("log_ratio", logs, self.store.first_row))
-        return self.with_weights(Weights(self.weights.logs + logs))
+        return self.changed(weights=Weights(self.shard.weights.logs + logs))
 
-    def heaviest(self) -> float:
-        """Give the largest log weight."""
-        return self.weights.derived("heaviest", np.max)
+    def reduce(
+        self, call: Callable[[Shard], Result], combine: Callable[[list[Result]], Result]
+    ) -> Result:
+        return combine([call(self.shard)])
 
-    def weights_under(self, ratio: int | None) -> Weights:
-        """Give the weights, with any one of the log ratios added."""
-        return self.weights if ratio is None else Weights(self.weights.logs + self.ratios[ratio])
-
-    def reduce(self, call: Callable[[Any, int], Any], combine: Callable[[list[Any]], Any]) -> Any:
-        return combine([call(self, 0)])
+    def at_once(self, size: int, total: Total) -> AtOnce | None:
+        return planner.plan(Call(self.shard, self.settings, size)).at_once(total)
 
     def average(self, queries: Exponents, request: Request) -> Averages:
         if request.ratios is not None:
-            return self._by_ratio(LocalSums.average, queries, request)
-        if self.heaviest() == -np.inf:  # as new weights may leave a shard
-            return self.moments(queries, request)
-        found = self._method.average(
-            self.weights, queries, self._by_position(request), self.threads
-        )
+            return self._by_ratio(queries, request, request.ratios)
+        if request.allowed:
+            request = request._replace(allowed=request.allowed.by_position(self.store))
+        if self.shard.weights.heaviest == -np.inf:  # as new weights may leave a shard
+            request = request._replace(exact=True)
+        found = planner.average(Call(self.shard, self.settings, len(queries[0]), queries, request))
         if not request.top:
             return found
         logs, positions = ranked(found.top_logs, found.top_rows, request.top)
         return found._replace(top_logs=logs, top_rows=self.store.rows_at(positions))
 
-    def _by_ratio(
-        self, method: Callable[..., Averages], queries: Exponents, request: Request
-    ) -> Averages:
+    def _by_ratio(self, queries: Exponents, request: Request, ratios: Array) -> Averages:
         """Ask once for each log ratio, under weights that include it."""
-        assert request.ratios is not None
-        out, rows = empty_averages(len(request.ratios), self.store.k), np.unique(request.ratios)
-        side_by_side = len(rows) >= ENOUGH_TASKS
+        out, rows = empty_averages(len(ratios), self.store.k), np.unique(ratios)
+        within, across = (1, self.threads) if len(rows) >= ENOUGH_TASKS else (self.threads, 1)
 
         def task(start: int, stop: int) -> None:
             for row in rows[start:stop]:
-                some = np.flatnonzero(request.ratios == row)
-                logs = self.weights_under(row).logs
+                some, logs = np.flatnonzero(ratios == row), self.shard.weights_under(row).logs
                 top = max(logs.max(), np.finfo(float).min)
-                sums = self.with_weights(Weights(logs - top))
-                sums.threads = 1 if side_by_side else self.threads
-                found = method(
-                    sums, select(queries, some), request.select(some)._replace(ratios=None)
+                found = self.changed(weights=Weights(logs - top), threads=within).average(
+                    select(queries, some), request.select(some)._replace(ratios=None)
                 )
                 put(out, some, found._replace(log_total=found.log_total + top))
 
-        run(
-            task,
-            len(rows),
-            scan.scan_ns(self.store, self.store.k),
-            self.threads if side_by_side else 1,
-        )
+        run(task, len(rows), scan.scan_ns(self.store, self.store.k), across)
         return out
 
-    def _by_position(self, request: Request) -> Request:
-        if request.exclude is None:
-            return request
-        return request._replace(exclude=self.store.positions_of(request.exclude))
-
     def sweep(self, points: Exponents, tilts: Exponents, ratios: Array | None) -> Averages:
-        shape, k = (len(tilts.curvature), len(points.curvature)), self.store.k
-        usual, logs = add(points, select(tilts, [shape[0] // 2]), self.box), []
-        plain_ns = shape[0] * self._method.query_ns(self.weights, usual, self.threads)
-        if ratios is not None:
-            logs = [self.ratios[row] for row in ratios]
-            plain_ns += len(np.unique(ratios)) * self.count * _REWEIGHING_NS / shape[1]
-        if factored_ns(self.store, self._settings.problem, *shape) < plain_ns:
-            out, underflowed = factored_sweep(
-                self.store, self._settings.problem, self.weights, points, tilts, logs, self.threads
-            )
-            missing = np.flatnonzero(underflowed)
-        else:
-            out, missing = empty_averages(shape[0] * shape[1], k), np.arange(shape[0] * shape[1])
-        for part in even_slices(len(missing), _SWEPT_NUMBERS // k):
-            tilt, point = np.divmod(missing[part], shape[1])
+        size, request = len(points.curvature), Request(ess=True, ratios=ratios)
+        call = Call(self.shard, self.settings, size, points, request, tilts)
+        out, back = planner.plan(call).run()
+        for part in even_slices(len(back), _SWEPT_NUMBERS // self.store.k):
+            tilt, point = np.divmod(back[part], size)
             terms = select(points, point), select(tilts, tilt)
             both = add(*terms, self.box)
-            found = self.average(
-                both, Request(True, ratios=None if ratios is None else ratios[tilt])
-            )
+            found = self.average(both, request.select(tilt))
             level = sum(value_at(term, both.anchor) for term in terms)
-            put(out, missing[part], found._replace(log_total=found.log_total + level))
-        return reshape(out, shape)
-
-    def moments(self, queries: Exponents, request: Request = MEANS, power: int = 1) -> Averages:
-        if request.ratios is not None:
-            return self._by_ratio(LocalSums.moments, queries, request)
-        return self._scan(queries, request, power=float(power))
-
-    def scatter(self, queries: Exponents, request: Request, columns: Array, power: int) -> Averages:
-        pairs = np.column_stack(np.triu_indices(len(columns)))
-        if not self.store.wide:
-            return self._scan(queries, request, power=float(power), pairs=columns[pairs])
-        found = scan.scatter(
-            self.store, self.weights, queries, self._by_position(request), columns, power
-        )
-        upper = found[:, pairs[:, 0], pairs[:, 1]]
-        return self.moments(queries, request, power)._replace(mean=upper)
-
-    def _scan(self, queries: Exponents, request: Request, **changes: Any) -> Averages:
-        statistic = scan.statistic_for(self.store, self._by_position(request), _DEEP_CUTOFF)
-        statistic = statistic._replace(**changes)
-        return scan.scan(self.store, self.weights, queries, statistic, request.top, self.threads)
+            put(out, back[part], found._replace(log_total=found.log_total + level))
+        return reshape(out, (len(tilts.curvature), size))
 
     def exponents_at(self, query: Exponents, rows: Array) -> Array:
         positions, out = self.store.positions_of(rows), np.full(len(rows), -np.inf)
         here = positions >= 0
-        out[here] = scan.exponents_at(self.store, self.weights, query, positions[here])
+        out[here] = scan.exponents_at(self.store, self.shard.weights, query, positions[here])
         return out
 
-    def nearest(self, queries: Exponents, exclude: Array | None) -> tuple[Array, Array]:
-        equal = self.with_weights(self.weights.derived(_equal, _equal))
-        found = equal.average(queries, Request(top=1, exclude=exclude))
+    def log_weights(self, query: Exponents) -> Array:
+        from scipy.special import log_softmax
+
+        return log_softmax(self.exponents_at(query, np.arange(self.store.given_count)))
+
+    def nearest(self, queries: Exponents, allowed: Allowed | None) -> tuple[Array, Array]:
+        equal = self.changed(weights=self.shard.weights.derived(_equal, _equal))
+        found = equal.average(queries, Request(top=1, allowed=allowed))
         positions = self.store.positions_of(found.top_rows[:, 0])
         return found.top_logs[:, 0], self.store.points(positions)
 
@@ -202,7 +163,7 @@ class LocalSums:
         if not n:
             return np.empty((0, self.store.d))
         # First choose among batches of samples, so that all the weights are never held at once.
-        batches = partial(scan.exponents, self.store, self.weights, query)
+        batches = partial(scan.exponents, self.store, self.shard.weights, query)
         totals = np.array([np.logaddexp.reduce(batch) for batch in batches()])
         counts, positions, first = rng.multinomial(n, shares_of(totals)), [], 0
         for count, batch in zip(counts, batches(), strict=True):

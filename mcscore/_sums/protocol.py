@@ -1,12 +1,30 @@
 """What a model needs from its samples, wherever they are."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from .._kernels.score.records import Averages, Exponents
 from .._runtime.types import Array
+from .allowed import Allowed
+from .store import Shard
+
+Result = TypeVar("Result")
+# Gives a tilt and its log total.
+Total = Callable[[], tuple[Exponents, Array]]
+# From points (M, d), one σ and one α to a row for each: the denoised point, the score, the log
+# density, the ESS and σ. It gives None to hand the call back.
+AtOnce = Callable[[Array, float, float], Array | None]
+
+
+class Settings(NamedTuple):
+    """How an estimator was asked to sum."""
+
+    asked: str  # the argument ``method``
+    method: str  # the same, unless "auto" has chosen the tree
+    dtype: np.dtype
+    rtol: float
 
 
 class Request(NamedTuple):
@@ -15,24 +33,21 @@ class Request(NamedTuple):
     ess: bool = False
     entropy: bool = False
     top: int = 0  # how many of the largest weights to give
-    exclude: Array | None = None  # (M,): a row that each query leaves out, or −1
-    centers: Array | None = None  # (M, k): to average squared distances from, in place of values
+    allowed: Allowed | None = None
     ratios: Array | None = None  # (M,): the row of `Sums.with_ratios` that each query adds
+    centers: Array | None = None  # (M, k): to average squared distances from, in place of values
     directions: Array | None = None  # (M, k): g, to average (x − centre)·g times x − centre
-
-    @property
-    def plain(self) -> bool:
-        """Whether it asks for nothing but the ESS."""
-        return not (self.entropy or self.top) and self.exclude is None and self.centers is None
+    exact: bool = False  # whether to work in float64 and drop almost nothing. The rest need it
+    power: int = 1  # of the weights
+    columns: range | tuple[int, ...] | None = None  # to multiply in pairs: the upper triangle
 
     def select(self, queries: Array) -> "Request":
         """Give the request for some of the queries."""
-        return Request._make(
-            part[queries] if isinstance(part, np.ndarray) else part for part in self
-        )
+        some = Request._make(p[queries] if isinstance(p, np.ndarray) else p for p in self)
+        return some._replace(allowed=self.allowed and self.allowed.select(queries))
 
 
-MEANS = Request()
+MEANS, EXACT = Request(), Request(exact=True)
 
 
 class Sums(Protocol):
@@ -41,31 +56,52 @@ class Sums(Protocol):
     Weights are not normalised. Samples of no weight are absent. Rows are the caller's.
     """
 
-    count: int
-    batch_numbers: int  # the size of a working array that suits one call
-    threads: int | None  # for work in this process
-    box: Array  # (2, d): the samples' least and greatest coordinates
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def count(self) -> int:
+        """The number of samples that are present."""
+
+    @property
+    def box(self) -> Array:
+        """Their least and greatest coordinates, (2, d)."""
+
+    @property
+    def shards(self) -> int:
+        """The number of parts that they are in."""
+
+    @property
+    def threads(self) -> int | None:
+        """The threads for work in this process."""
+
+    @property
+    def batch_numbers(self) -> int:
+        """The size of a working array that suits one call."""
 
     def average(self, queries: Exponents, request: Request) -> Averages:
-        """Average the values by the fastest method. A field that is not asked for is arbitrary."""
+        """Average the values by the cheapest route. A field that is not asked for is arbitrary."""
 
     def sweep(self, points: Exponents, tilts: Exponents, ratios: Array | None) -> Averages:
         """Average under each tilt, with any log ratio, plus each point: a (T, M) batch."""
 
-    def moments(self, queries: Exponents, request: Request = MEANS, power: int = 1) -> Averages:
-        """As `average`, in float64 and dropping almost nothing. Weights are raised to ``power``."""
-
-    def scatter(self, queries: Exponents, request: Request, columns: Array, power: int) -> Averages:
-        """As `moments`, for products of some of the values: the upper triangle, row by row."""
+    def at_once(self, size: int, total: Total) -> AtOnce | None:
+        """Give a way to answer ``size`` points with no exponents made, if that is the cheapest."""
 
     def exponents_at(self, query: Exponents, rows: Array) -> Array:
         """Give log w + ℓ(x) for one query at some rows, and −inf at −1."""
 
-    def nearest(self, queries: Exponents, exclude: Array | None) -> tuple[Array, Array]:
+    def log_weights(self, query: Exponents) -> Any:
+        """Give the same at every row, normalised."""
+
+    def nearest(self, queries: Exponents, allowed: Allowed | None) -> tuple[Array, Array]:
         """Give the largest ℓ(x) for each query, ignoring w, and the first x that has it."""
 
     def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
         """Resample n points with weights w·exp(ℓ)."""
+
+    def as_array(self, name: str, value: Any) -> Any:
+        """Give an argument as the kind of array that the next three take."""
 
     def with_quantities(self, quantities: Any) -> "Sums":
         """Give the same samples with ``quantities`` after their values."""
@@ -76,5 +112,7 @@ class Sums(Protocol):
     def reweighted(self, change: Any) -> "Sums":
         """Give the same samples with more log weight: (N,), or a function of points (n, d)."""
 
-    def reduce(self, call: Callable[[Any, int], Any], combine: Callable[[list[Any]], Any]) -> Any:
-        """Give ``combine([call(shard, number), ...])``, where each shard is a `LocalSums`."""
+    def reduce(
+        self, call: Callable[[Shard], Result], combine: Callable[[list[Result]], Result]
+    ) -> Result:
+        """Give ``combine([call(shard), ...])``, for shards in any order and grouping."""

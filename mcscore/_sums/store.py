@@ -1,8 +1,7 @@
 """The one place where samples are kept, and their weights apart from them."""
 
-import copy
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +19,16 @@ Derived = TypeVar("Derived")
 _WIDE = 64
 # Numbers converted at once, which bounds the temporary arrays.
 BATCH_NUMBERS = 2**17
+
+
+class _Frame(NamedTuple):
+    """What is known of the samples alone, whatever other values they have."""
+
+    middle: Array  # (d,): the centre of the raw values' bulk
+    gain: float  # a power of two that brings them within 1 of that
+    box: Array
+    spread: float
+    layouts: Memo
 
 
 class SampleStore:
@@ -59,27 +68,16 @@ class SampleStore:
         shift: float,
         rows: Array | None,
         first_row: int = 0,
+        frame: _Frame | None = None,
     ) -> None:
         self._raw, self._scale, self._shift = raw, scale, shift
-        self._rows, self.first_row, self.point_layouts = rows, first_row, Memo()
+        self._rows, self.first_row, self.others = rows, first_row, others
         (self.given_count, self.d), self.count = raw.shape, len(raw if rows is None else rows)
-        bounds, middle, spreads = self._survey(raw)
-        spread = float(spreads.max())
-        with np.errstate(over="ignore"):
-            rounded = middle.astype(np.float32).astype(float)
-        # Short types are centred in float32. Where it is harmless, all types share that centre.
-        if fits_float32(raw.dtype) or np.abs(rounded - middle).max() <= spread / 100:
-            middle = rounded
-        limit = 126 if fits_float32(raw.dtype) else 1000
-        self._gain = 2.0 ** -np.clip(np.frexp(np.abs(bounds - middle).max())[1], -limit, limit)
-        self._middle, self.box, self.spread = middle, bounds * scale + shift, spread * scale
-        self._set_others(others)
-
-    def _set_others(self, others: Array) -> None:
-        self.others, self.k, self.layouts = others, self.d + others.shape[1], Memo()
+        self._frame = frame or self._find_frame()
+        middle, gain, self.box, self.spread, self.point_layouts = self._frame
+        self.k, self.layouts = self.d + others.shape[1], Memo()
         self.wide = self.k > _WIDE
-        self.center = self._middle * self._scale + self._shift
-        self.unit = np.full(self.d, self._scale / self._gain)
+        self.center, self.unit = middle * scale + shift, np.full(self.d, scale / gain)
         spreads = np.full(self.d, self.spread)
         if others.size:
             bounds, middle, more = self._survey(others)
@@ -88,6 +86,19 @@ class SampleStore:
             self.unit = np.append(self.unit, np.ldexp(1.0, np.frexp(reach)[1]))
             spreads = np.append(spreads, more)
         self.relative_spread = np.clip(np.where(spreads > 0, spreads, 1) / self.unit, 1e-200, 1)
+
+    def _find_frame(self) -> _Frame:
+        bounds, middle, spreads = self._survey(self._raw)
+        spread, short = float(spreads.max()), fits_float32(self._raw.dtype)
+        with np.errstate(over="ignore"):
+            rounded = middle.astype(np.float32).astype(float)
+        # Short types are centred in float32. Where it is harmless, all types share that centre.
+        if short or np.abs(rounded - middle).max() <= spread / 100:
+            middle = rounded
+        limit = 126 if short else 1000
+        gain = 2.0 ** -np.clip(np.frexp(np.abs(bounds - middle).max())[1], -limit, limit)
+        box = bounds * self._scale + self._shift
+        return _Frame(middle, float(gain), box, spread * self._scale, Memo())
 
     def _survey(self, array: Array) -> tuple[Array, Array, Array]:
         """Give the present rows' bounds, and the centre and spread of their bulk."""
@@ -107,9 +118,9 @@ class SampleStore:
 
     def with_quantities(self, quantities: Array) -> "SampleStore":
         """Give the same samples with more values, (given_count, j)."""
-        store = copy.copy(self)
-        store._set_others(np.ascontiguousarray(np.hstack([self.others, quantities])))
-        return store
+        others = np.ascontiguousarray(np.hstack([self.others, quantities]))
+        units = self._scale, self._shift
+        return SampleStore(self._raw, others, *units, self._rows, self.first_row, self._frame)
 
     @property
     def nbytes(self) -> int:
@@ -163,7 +174,7 @@ class SampleStore:
         return self.layouts.once(Samples, self._record)
 
     def _record(self) -> Samples:
-        raw, offsets = self._raw, -self._middle * self._gain
+        raw, offsets = self._raw, -self._frame.middle * self._frame.gain
         at_hand = raw.dtype == np.float64 and self._rows is None and self.k == self.d
         at_hand &= self._scale == 1 and self._shift == 0
         table = self.values(np.s_[:]) if at_hand or not self.wide else np.empty((0, self.k))
@@ -180,7 +191,7 @@ class SampleStore:
             shifts=np.full(self.d, self._shift),
             center=self.center.copy(),
             unit=self.unit.copy(),
-            gain=float(self._gain),
+            gain=self._frame.gain,
             offsets=offsets,
             single_offsets=single_offsets,
         )
@@ -195,9 +206,27 @@ class Weights:
     def __init__(self, logs: Array) -> None:
         self.logs, self._memo = logs, Memo()
 
+    @property
+    def heaviest(self) -> float:
+        """The largest log weight."""
+        return self.derived("heaviest", np.max)
+
     def derived(self, key: Hashable, make: Callable[[Array], Derived]) -> Derived:
         """Give ``make(logs)``, which is called once for each key."""
         return self._memo.once(key, lambda: make(self.logs))
+
+
+class Shard(NamedTuple):
+    """The samples that are in one place, with their weights."""
+
+    store: SampleStore
+    weights: Weights
+    threads: int | None
+    ratios: Array = np.empty((0, 0))  # (R, count): log ratios for queries to add
+
+    def weights_under(self, ratio: int | None) -> Weights:
+        """Give the weights, with any one of the log ratios added."""
+        return self.weights if ratio is None else Weights(self.weights.logs + self.ratios[ratio])
 
 
 def _bounds(table: Array) -> Array:

@@ -17,9 +17,9 @@ from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._sums.averages import keep_largest
 from .._sums.exponents import select
-from .._sums.local import LocalSums
 from .._sums.protocol import Sums
 from .._sums.routes import scan
+from .._sums.store import Shard
 from .chains import Chains
 from .pareto import pareto_ks, tail_length
 
@@ -113,9 +113,7 @@ def _errors(sums: Sums, weighing: Weighing, chains: Chains | None, longest: int)
     )
 
 
-def _measure(
-    weighing: Weighing, chains: Chains | None, longest: int, shard: LocalSums, number: int
-) -> _Measured:
+def _measure(weighing: Weighing, chains: Chains | None, longest: int, shard: Shard) -> _Measured:
     store, count, k = shard.store, *weighing.found.mean.shape
     powers, tails = np.zeros((count, 4, k)), np.full((count, longest), -np.inf)
     totals, by_chain = np.zeros((count, 3)), np.ones((count, 2, k + 1))
@@ -151,7 +149,7 @@ def _measure(
 
 
 def tilted_shares(
-    shard: LocalSums, weighing: Weighing, t: int
+    shard: Shard, weighing: Weighing, t: int
 ) -> Iterator[tuple[int, Array, Array, Array | None]]:
     """Yield one tilt's samples in batches: the first position, log weights, shares and ratios.
 
@@ -165,7 +163,7 @@ def tilted_shares(
         start += len(logs)
 
 
-def all_shares(shard: LocalSums, weighing: Weighing, t: int) -> Array:
+def all_shares(shard: Shard, weighing: Weighing, t: int) -> Array:
     """Give one tilt's share at every position."""
     batches = tilted_shares(shard, weighing, t)
     return np.concatenate([shares[: len(logs)] for _, logs, shares, _ in batches])

@@ -6,15 +6,15 @@ back through the quantiles, so no density is estimated.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
 from .._kernels.summary.cumulative import BLOCK, Running, cumulate, first_above, sums_below
 from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
-from .._sums.local import LocalSums
 from .._sums.protocol import Sums
-from .._sums.store import SampleStore
+from .._sums.store import SampleStore, Shard
 from .errors import Weighing, all_shares, standard_errors
 from .origin import Origin
 
@@ -35,13 +35,12 @@ def find_quantiles(
     sums: Sums, weighing: Weighing, columns: range, levels: Array, origin: Origin
 ) -> tuple[Array, Array]:
     """Give the quantiles of some of the values, and their errors; both (T, Q, columns)."""
-    out = np.empty((2, len(weighing.found.ess), len(columns), len(levels)))
-    if isinstance(sums, LocalSums):
-        fill = partial(_fill_here, weighing, levels, partial(_variances, sums.store, origin), out)
-        _for_each_tilt(sums, weighing, columns, fill)
+    if sums.shards == 1:
+        out = sums.reduce(partial(_in_one_shard, weighing, columns, levels, origin), itemgetter(0))
     else:
-        for part in even_slices(out.shape[1], _MOST_CUTS // (2 * _CUTS * out[0, 0].size)):
-            out[:, part] = _across_shards(sums, weighing.select(part), columns, levels)
+        most = _MOST_CUTS // (2 * _CUTS * len(columns) * len(levels))
+        parts = (weighing.select(part) for part in even_slices(len(weighing.found.ess), most))
+        out = np.hstack([_across_shards(sums, part, columns, levels) for part in parts])
     quantiles, errors = out.swapaxes(2, 3)
     return quantiles, standard_errors(np.square(errors), weighing.found.ess)
 
@@ -103,7 +102,7 @@ class _Sorted:
 
 
 def _for_each_tilt(
-    shard: LocalSums, weighing: Weighing, columns: range, use: Callable[[int, slice, _Sorted], None]
+    shard: Shard, weighing: Weighing, columns: range, use: Callable[[int, slice, _Sorted], None]
 ) -> None:
     """Call ``use(tilt, some of the columns, their distributions)``. Each is sorted only once."""
 
@@ -119,17 +118,18 @@ def _for_each_tilt(
         run(some, len(weighing.found.ess), 2.0 * values.size, shard.threads)
 
 
-def _fill_here(
-    weighing: Weighing,
-    levels: Array,
-    correct: Callable[..., Array],
-    out: Array,
-    t: int,
-    part: slice,
-    some: _Sorted,
-) -> None:
-    correct = partial(correct, some.running)
-    out[:, t, part] = _with_errors(some.invert, some.below, levels, weighing.found.ess[t], correct)
+def _in_one_shard(
+    weighing: Weighing, columns: range, levels: Array, origin: Origin, shard: Shard
+) -> Array:
+    ess = weighing.found.ess
+    out = np.empty((2, len(ess), len(columns), len(levels)))
+
+    def fill(t: int, part: slice, some: _Sorted) -> None:
+        correct = partial(_variances, shard.store, origin, some.running)
+        out[:, t, part] = _with_errors(some.invert, some.below, levels, ess[t], correct)
+
+    _for_each_tilt(shard, weighing, columns, fill)
+    return out
 
 
 def _variances(
@@ -185,9 +185,7 @@ def _across_shards(
     return _with_errors(invert, lambda values: tuple(ask(values)[:2]), levels, ess, None)
 
 
-def _at_cuts(
-    weighing: Weighing, columns: range, cuts: Array, shard: LocalSums, number: int
-) -> Array:
+def _at_cuts(weighing: Weighing, columns: range, cuts: Array, shard: Shard) -> Array:
     out = np.empty((4, *cuts.shape))
 
     def fill(t: int, part: slice, some: _Sorted) -> None:

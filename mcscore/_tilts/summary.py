@@ -1,118 +1,109 @@
 """Describes a distribution under each of many tilts, and says whether to trust that."""
 
-import copy
 import math
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from .._runtime.memo import Memo
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
 from .._validation.checks import check_result_size, listing
 from .._validation.labels import Names
 from .._validation.reliability import ReliabilityWarning
 from .errors import ENOUGH_ESS, LARGEST_K
+from .observation import Observation
+from .tilts import TiltMoments, Tilts
+from .weighted import QUANTILE_FIELDS, WeightedSamples
 
-Self = TypeVar("Self", bound="Tiltable")
+Self = TypeVar("Self")
 
 _MOST_TILTS_AT_ONCE = 256
 _ROW_FIELDS = ("log_normalizer", "kl", "ess", "pareto_k")
 _COLUMN_FIELDS = ("mean", "std", "stderr", "trusted")
-QUANTILE_FIELDS = ("quantiles", "quantile_stderr")
 
 
-class Tilts(NamedTuple):
-    """T tilts, which add to a distribution's own."""
+class Distribution(Protocol):
+    """A frozen record of p under one tilt, without noise."""
 
-    v: Array  # (T, d)
-    s: Array  # (T,)
-    ratios: Array | None = None  # (T,): the log ratio that each adds, by its row
+    @property
+    def v(self) -> Array: ...
 
-    def select(self, part: slice | Array) -> "Tilts":
-        """Give some of them."""
-        return Tilts._make(None if field is None else field[part] for field in self)
+    @property
+    def s(self) -> float: ...
 
+    @property
+    def box(self) -> Array:
+        """The least and greatest coordinates, (2, d)."""
 
-class TiltMoments(NamedTuple):
-    """What one further tilt does to a distribution."""
+    @property
+    def samples(self) -> WeightedSamples | None:
+        """The samples that its reliability rests on, or None if it is exact."""
 
-    kl: float
-    ess: float
-    mean: Array  # (d,)
-    spread: Array  # the variances (d,), or the covariance that was asked for
-
-
-class Tiltable(ABC):
-    """A distribution under one tilt (v, s), and what a summary needs from it."""
-
-    # Calls work in batches of about this many numbers, to bound memory.
-    batch_numbers = 2**15
-    # Coordinates that the sampler behind it did not mix.
-    slow: tuple[int, ...] = ()
-
-    def __init__(self, event_shape: tuple[int, ...]) -> None:
-        self.event_shape, self.d = event_shape, math.prod(event_shape)
-        self.v, self.s = np.zeros(self.d), 0.0
-        self._memo = Memo()  # what is worked out once for this tilt
-
-    def tilted(self: Self, v: Array | float = 0, s: float = 0) -> Self:
+    def tilted(self: Self, v: Array | float, s: float) -> Self:
         """Add a tilt, sharing all that has been built."""
-        tilted = copy.copy(self)
-        tilted.v, tilted.s, tilted._memo = self.v + v, self.s + s, Memo()
-        return tilted
 
-    def linear(self, v: Array | float = 0) -> Tilts:
-        """Give one linear tilt, by default none."""
-        return Tilts(np.zeros((1, self.d)) + v, np.zeros(1))
+    def observed(self: Self, observation: Observation) -> Self:
+        """Give the distribution of X given an observation."""
 
-    @abstractmethod
     def moments(self, v: Array | float = 0, covariance: Array | None = None) -> TiltMoments:
         """Describe one linear tilt, with the covariance of any given coordinates."""
 
-    @abstractmethod
-    def describe_tilts(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
+    def describe(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
         """Give the fields of a `TiltSummary`, for the point or for the ``last`` few values."""
 
-    @abstractmethod
-    def untilted_ess(self) -> float:
-        """Give the ESS of the original weights."""
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Give n exact draws."""
 
 
-def summarize(source: Tiltable, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
+def batch_numbers(source: Distribution) -> int:
+    """Give the size of the working arrays that a call is cut up for."""
+    return 2**15 if source.samples is None else source.samples.sums.batch_numbers
+
+
+def tilt_ess(source: Distribution, tilts: Tilts) -> Array:
+    """Give the ESS under each tilt."""
+    if source.samples is None:
+        return np.full(len(tilts.s), np.inf)
+    return source.samples.weigh(tilts, exact=False).found.ess
+
+
+def summarize(
+    source: Distribution, event: tuple[int, ...], tilts: Tilts, last: int | None, levels: Array
+) -> dict[str, Array]:
     """Give the fields of a `TiltSummary`, with quantiles at any ``levels``."""
-    described = source.event_shape if last is None else (last,)
-    count, k = len(tilts.s), math.prod(described)
-    check_result_size((count,), source.d + (4 + 2 * len(levels)) * k)
+    described, samples = event if last is None else (last,), source.samples
+    (count, d), k = tilts.v.shape, math.prod(described)
+    check_result_size((count,), d + (4 + 2 * len(levels)) * k)
     tails = dict.fromkeys(_ROW_FIELDS, ()) | dict.fromkeys(_COLUMN_FIELDS, described)
     tails |= dict.fromkeys(QUANTILE_FIELDS if len(levels) else (), (len(levels), *described))
     out = {
         n: np.empty((count, *tail), bool if n == "trusted" else float) for n, tail in tails.items()
     }
-    for part in even_slices(
-        count, min(source.batch_numbers // (source.d + k), _MOST_TILTS_AT_ONCE)
-    ):
-        found = source.describe_tilts(tilts.select(part), last, levels)
+    for part in even_slices(count, min(batch_numbers(source) // (d + k), _MOST_TILTS_AT_ONCE)):
+        found = source.describe(tilts.select(part), last, levels)
         for name, array in out.items():
             array[part] = found[name].reshape(-1, *tails[name])
     # Draws that did not mix may be wrong in ways that no weight shows.
-    out["trusted"] &= not source.slow
-    out["reliable"] = weights_suffice(source, out["ess"], out["pareto_k"]) & (not source.slow)
-    return out | {"v": tilts.v.reshape(count, *source.event_shape), "s": tilts.s}
+    mixed = samples is None or not samples.origin.slow
+    out["trusted"] &= mixed
+    out["reliable"] = weights_suffice(samples, out["ess"], out["pareto_k"]) & mixed
+    return out | {"v": tilts.v.reshape(count, *event), "s": tilts.s}
 
 
-def weights_suffice(source: Tiltable, ess: Array, pareto_k: Array | float = 0) -> Array:
+def weights_suffice(
+    samples: WeightedSamples | None, ess: Array, pareto_k: Array | float = 0
+) -> Array:
     """Say which tilts have a light tail, and an ESS of 100 or else half of the untilted one."""
     enough = ess >= ENOUGH_ESS
-    enough = enough if enough.all() else enough | (ess >= source.untilted_ess() / 2)
+    if samples is not None and not enough.all():
+        enough |= ess >= samples.untilted_ess() / 2
     return enough & (pareto_k <= LARGEST_K)
 
 
 def warn_of_tilts(
-    source: Tiltable,
+    samples: WeightedSamples | None,
     names: Names | None,
     ess: Array,
     pareto_k: Array | float = 0,
@@ -122,8 +113,8 @@ def warn_of_tilts(
 
     ``doubtful`` names the quantities that are not trusted under a reliable tilt.
     """
-    causes = [unmixed(source.slow, names)] if source.slow else []
-    if (bad := ~weights_suffice(source, ess, pareto_k)).any():
+    causes = [unmixed(samples.origin.slow, names)] if samples and samples.origin.slow else []
+    if (bad := ~weights_suffice(samples, ess, pareto_k)).any():
         which = f"{bad.sum()} of {len(ess)} tilts put" if len(ess) > 1 else "the tilt puts"
         signs = f"ESS down to {ess[bad].min():,.0f}"
         if np.max(pareto_k) > LARGEST_K:

@@ -1,57 +1,85 @@
 """Tilts of weighted samples."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.score.records import Averages, Exponents
+from .._kernels.score.records import Exponents
 from .._runtime.memo import Memo
 from .._runtime.types import Array
 from .._sums.exponents import tilt_at, tilt_exponents, value_at
-from .._sums.local import LocalSums
-from .._sums.protocol import Request, Sums
+from .._sums.protocol import EXACT, Request, Sums
 from .errors import Errors, Weighing, find_errors, trusted
+from .observation import Observation
 from .origin import Origin
 from .pooling.errors import with_pooling
 from .quantiles import find_quantiles
-from .summary import QUANTILE_FIELDS, Tiltable, TiltMoments, Tilts
+from .tilts import TiltMoments, Tilts, linear
 
 # The size of a log total from which its rounding is worth a second pass.
 FAR = 1e4
+QUANTILE_FIELDS = ("quantiles", "quantile_stderr")
 
-Self = TypeVar("Self", bound="WeightedSamples")
+
+class Original(NamedTuple):
+    """Samples as they came, which every tilt and reweighting of them shares."""
+
+    sums: Sums
+    rows: int  # with those of no weight
+    memo: Memo
+    ess: float | None = None  # to judge tilts against, in place of their own
 
 
-class WeightedSamples(Tiltable):
-    """Samples under their own weights, any new ones, and a tilt."""
+@dataclass(frozen=True, eq=False)
+class WeightedSamples:
+    """A `Distribution`: samples under their own weights, any new ones, and a tilt."""
 
-    def __init__(self, sums: Sums, shape: tuple[int, ...]) -> None:
-        Tiltable.__init__(self, shape[1:])
-        self.sums = sums
-        self.batch_numbers = sums.batch_numbers
-        self._rows = shape[0]
-        self.origin = Origin()
-        # What the samples were like as they came, which every tilt and reweighting shares.
-        self._original, self._original_memo = sums, Memo()
+    sums: Sums
+    original: Original
+    origin: Origin
+    v: Array
+    s: float = 0.0
+    memo: Memo = field(default_factory=Memo, init=False)  # so each change starts a new one
 
-    def drawn_as(self: Self, origin: Origin) -> Self:
-        """Give the same samples, with errors that allow for their origin."""
-        samples = self.tilted()
-        samples.origin, samples.slow, samples._original_memo = origin, origin.slow, Memo()
-        return samples
+    @classmethod
+    def of(cls, sums: Sums, rows: int, origin: Origin) -> "WeightedSamples":
+        """Take samples as they come."""
+        return cls(sums, Original(sums, rows, Memo()), origin, np.zeros(sums.box.shape[1]))
+
+    @property
+    def d(self) -> int:
+        return len(self.v)
+
+    @property
+    def box(self) -> Array:
+        return self.sums.box
+
+    @property
+    def samples(self) -> "WeightedSamples":
+        return self
 
     @property
     def untilted(self) -> bool:
         """Whether the samples still have the weights that they came with."""
-        return self.sums is self._original and not (self.s or self.v.any())
+        return self.sums is self.original.sums and not (self.s or self.v.any())
 
-    def with_change(self: Self, change: Any) -> Self:
+    def tilted(self, v: Array | float, s: float) -> "WeightedSamples":
+        return replace(self, v=self.v + v, s=self.s + s)
+
+    def observed(self, observation: Observation) -> "WeightedSamples":
+        return self.reweighted(observation.log_likelihood)
+
+    def reweighted(self, change: Any) -> "WeightedSamples":
         """Give the same tilt with more log weight, as `Sums.reweighted` takes it."""
-        samples = self.tilted()
-        samples.sums = self.sums.reweighted(change)
-        return samples
+        return replace(self, sums=self.sums.reweighted(change))
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        return self.sums.draw(self.own_tilt(), n, rng)
+
+    def own_tilt(self) -> Exponents:
+        """Give this distribution's tilt."""
+        return self.memo.once("tilt", lambda: self.exponents(linear(self.d)))
 
     def exponents(self, tilts: Tilts) -> Exponents:
         """Add this distribution's own tilt to each."""
@@ -59,12 +87,9 @@ class WeightedSamples(Tiltable):
 
     def weigh(self, tilts: Tilts, exact: bool = True) -> Weighing:
         """Anchor the tilts near their weight and average under them, in float64 if ``exact``."""
-        method = self.sums.moments if exact or tilts.ratios is not None else self.sums.average
-        average: Callable[[Exponents], Averages] = partial(
-            method, request=Request(True, ratios=tilts.ratios)
-        )
+        request = Request(ess=True, ratios=tilts.ratios, exact=exact or tilts.ratios is not None)
         exponents = self.exponents(tilts)
-        found = average(exponents)
+        found = self.sums.average(exponents, request)
         if (empty := found.log_total == -np.inf).any():
             assert tilts.ratios is not None
             raise ValueError(
@@ -74,41 +99,41 @@ class WeightedSamples(Tiltable):
         if (far := np.abs(found.log_total) > FAR).any():
             anchor = np.where(far[:, None], found.mean[:, : self.d], exponents.anchor)
             exponents = tilt_at(anchor, self.v + tilts.v, self.s + tilts.s)
-            found = average(exponents)
+            found = self.sums.average(exponents, request)
         return Weighing(exponents, tilts.ratios, found)
 
     def own_total(self, exact: bool) -> tuple[Exponents, Array]:
         """Give this distribution's tilt and its log total, in float64 if ``exact``."""
-        weighing = self._memo.once(("total", exact), lambda: self.weigh(self.linear(), exact))
+        weighing = self.memo.once(("total", exact), lambda: self.weigh(linear(self.d), exact))
         return weighing.exponents, weighing.found.log_total
 
-    def scatter(self, exponents: Exponents, request: Request, some: Array, power: int) -> Array:
-        """Give the covariance of some of the values, under weights raised to ``power``."""
+    def scatter(self, exponents: Exponents, request: Request, some: Array) -> Array:
+        """Give the covariance of some of the values, about the request's centres."""
         rows, columns = np.triu_indices(len(some))
-        upper = self.sums.scatter(exponents, request, some, power).mean
+        upper = self.sums.average(exponents, request._replace(exact=True, columns=tuple(some))).mean
         scatter = np.empty((len(upper), len(some), len(some)))
         scatter[:, rows, columns] = scatter[:, columns, rows] = upper
         return scatter
 
     def moments(self, v: Array | float = 0, covariance: Array | None = None) -> TiltMoments:
-        tilts = self.linear(v)
+        tilts = linear(self.d, v)
         weighing = self.weigh(tilts)
-        found, about_mean = weighing.found, Request(centers=weighing.found.mean)
+        found, about_mean = weighing.found, Request(centers=weighing.found.mean, exact=True)
         if covariance is not None:
-            spread = self.scatter(weighing.exponents, about_mean, covariance, power=1)[0]
+            spread = self.scatter(weighing.exponents, about_mean, covariance)[0]
         else:
-            spread = self.sums.moments(weighing.exponents, about_mean).mean[0, : self.d]
+            spread = self.sums.average(weighing.exponents, about_mean).mean[0, : self.d]
         kl = self._divergences(tilts, weighing, np.zeros(1))[1]
-        return TiltMoments(kl[0], found.ess[0], found.mean[0, : self.d], spread)
+        return TiltMoments(kl[0], found.mean[0, : self.d], spread)
 
-    def describe_tilts(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
+    def describe(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
         weighing, slowest = self.weigh(tilts), self._slowest()
         found, errors = weighing.found, self._errors(self.sums, weighing, slowest)
         spread_term = 0.5 * tilts.s * errors.variance[:, : self.d].sum(axis=1)
         log_normalizer, kl = self._divergences(tilts, weighing, errors.mean_ratio - spread_term)
         columns = range(self.d) if last is None else range(found.mean.shape[1])[-last:]
         each = {"mean": found.mean, "std": np.sqrt(errors.variance), "stderr": errors.stderr}
-        each["trusted"] = trusted(errors, found.ess, self._rows)
+        each["trusted"] = trusted(errors, found.ess, self.original.rows)
         out = {name: array[:, columns.start : columns.stop] for name, array in each.items()}
         if len(levels):
             pair = find_quantiles(self.sums, weighing, columns, levels, self.origin)
@@ -129,10 +154,7 @@ class WeightedSamples(Tiltable):
 
     def _errors(self, sums: Sums, weighing: Weighing, slowest: float) -> Errors:
         errors = self._unpooled(sums, weighing, slowest)
-        if self.origin.pool is None:
-            return errors
-        assert isinstance(sums, LocalSums)
-        return with_pooling(errors, sums, weighing, self.origin)
+        return with_pooling(errors, sums, weighing, self.origin) if self.origin.pool else errors
 
     def _divergences(self, tilts: Tilts, weighing: Weighing, rest: Array) -> tuple[Array, Array]:
         """Give the log normalisers and KL divergences.
@@ -146,28 +168,24 @@ class WeightedSamples(Tiltable):
         expected = value_at(delta, weighing.found.mean[:, : self.d]) + rest
         return log_ratio - value_at(delta, np.zeros(self.d)), np.maximum(expected - log_ratio, 0)
 
-    def _flat(self) -> Exponents:
-        return tilt_exponents(np.zeros((1, self.d)), np.zeros(1), self.sums.box)
+    def _as_they_came(self, request: Request) -> Weighing:
+        flat = tilt_exponents(*linear(self.d)[:2], self.sums.box)
+        return Weighing(flat, None, self.original.sums.average(flat, request))
 
     def _slowest(self) -> float:
         """Give the longest autocorrelation time of any coordinate, and at least 1."""
 
         def measure() -> float:
-            weighing = Weighing(self._flat(), None, self._original.moments(self._flat()))
-            errors = self._errors(self._original, weighing, 1)
+            errors = self._errors(self.original.sums, self._as_they_came(EXACT), 1)
             times, varies = errors.time[0, : self.d], errors.terms[0, : self.d] > 0
             return float(times[varies].max(initial=1))
 
-        return 1.0 if self.origin.chains is None else self._original_memo.once("slowest", measure)
+        return 1.0 if self.origin.chains is None else self.original.memo.once("slowest", measure)
 
     def untilted_ess(self) -> float:
+        """Give the ESS of the original weights."""
         if self.origin.pool is not None:  # whose sets may all be far from the untilted p
             return float(self.origin.pool.sets.sizes.sum())
-        measure = partial(self._original.average, self._flat(), Request(ess=True))
-        return self._original_memo.once("ess", lambda: float(measure().ess[0]))
-
-    def judged_against(self, untilted_ess: float) -> "WeightedSamples":
-        """Give the same, as if its original weights had had another ESS."""
-        samples = self.tilted()
-        samples._original_memo = Memo({"ess": untilted_ess})
-        return samples
+        return self.original.ess or self.original.memo.once(
+            "ess", lambda: float(self._as_they_came(Request(ess=True)).found.ess[0])
+        )

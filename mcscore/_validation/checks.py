@@ -180,11 +180,12 @@ def as_log_weights(weights: Any, log_weights: Any, count: int, first_row: int = 
 
 
 def check_logs(name: str, array: Array, first_row: int = 0, axis: int = 0) -> Array:
-    """Refuse NaN and +inf among float64 logarithms, which may be changed in place."""
-    array[array < -LARGEST_VALUE] = -np.inf  # as some libraries write a weight of zero
-    if (bad := ~(array <= LARGEST_VALUE)).any():
-        found = first_offender(array, bad, first_row, axis)
+    """Refuse NaN and +inf among float64 logarithms."""
+    if not array.max(initial=0) <= LARGEST_VALUE:
+        found = first_offender(array, ~(array <= LARGEST_VALUE), first_row, axis)
         raise ValueError(f"{name} must be finite or -inf; {found}")
+    if array.min(initial=0, where=array > -np.inf) < -LARGEST_VALUE:  # as some libraries write 0
+        return np.where(array < -LARGEST_VALUE, -np.inf, array)
     return array
 
 

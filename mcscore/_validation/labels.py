@@ -1,48 +1,47 @@
-"""Takes values, names and chains from pandas, xarray and ArviZ objects, without importing those."""
+"""Takes values and labels from pandas, xarray, ArviZ and Dask objects, without importing those."""
 
 import itertools
 import math
 import numbers
 import sys
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._runtime.types import Array
-from .checks import as_real, check_one_each, listing
+from .checks import check_one_each, listing
 
 Names = tuple[str, ...]
 _DRAWS = ("chain", "draw")
 
 
 class Labelled(NamedTuple):
-    """Samples, and what their container says about them."""
+    """An array, and what its container says about it."""
 
     values: Any  # (N,) + event
     names: Names | None = None
-    chains: Array | None = None  # (N,)
+    rows: Any = None  # a pandas index
 
 
-def unlabel(name: str, value: Any) -> Labelled:
-    """Flatten draws chain by chain. Anything without labels passes as it is."""
-    if _is_pandas(value):
-        chains = value.index.get_level_values("chain") if "chain" in value.index.names else None
-        return Labelled(
-            value,
-            column_names(value),
-            None if chains is None else chains.factorize(use_na_sentinel=False)[0],
-        )
-    if _is(value, "xarray", "DataArray"):
+def unlabel(name: str, value: Any, flat: bool = True) -> Labelled:
+    """Put draws on axis 0, chain by chain. Anything without labels passes as it is.
+
+    Unless ``flat``, a lone variable keeps its other axes.
+    """
+    if is_table(value):
+        return Labelled(value, column_names(value), value.index)
+    if is_a(value, "dask.dataframe", "DataFrame", "Series"):
+        return Labelled(value.to_dask_array(), column_names(value))
+    if is_a(value, "xarray", "DataArray"):
         if not (rows := _draw_dimensions(value)):
             return Labelled(value)
         variables = {"x" if value.name is None else value.name: value}
-        if rows == value.dims[:1]:  # its first axis counts the samples already
-            return _flatten(name, str(*variables), value)._replace(values=value.to_numpy())
-    elif _is(value, "xarray", "Dataset"):
+        if not flat or rows == value.dims[:1]:  # its first axis counts the samples already
+            return _variable(name, str(*variables), value)
+    elif is_a(value, "xarray", "Dataset"):
         variables = dict(value.data_vars)
-    elif _is(value, "xarray", "DataTree") or type(value).__name__ == "InferenceData":
+    elif is_a(value, "xarray", "DataTree") or type(value).__name__ == "InferenceData":
         if "posterior" not in value and not getattr(value, "data_vars", None):
             raise ValueError(f"{name} has no posterior group; it has {listing(list(value))}")
         variables = dict((value["posterior"] if "posterior" in value else value).data_vars)  # noqa: SIM401
@@ -50,34 +49,17 @@ def unlabel(name: str, value: Any) -> Labelled:
         return value if isinstance(value, Labelled) else Labelled(value)
     if not variables:
         raise ValueError(f"{name} has no variables")
-    parts = [_flatten(name, str(key), variable) for key, variable in variables.items()]
+    parts = [_variable(name, str(key), variable) for key, variable in variables.items()]
     names = tuple(own for part in parts for own in part.names or ())
-    return Labelled(np.hstack([part.values for part in parts]), names, parts[0].chains)
-
-
-def by_row(value: Any) -> Any:
-    """Put a DataArray's draws on one last axis, in the order that `unlabel` gives them."""
-    if not (_is(value, "xarray", "DataArray") and (rows := _draw_dimensions(value))):
-        return value
-    values = value.transpose(..., *rows).to_numpy()
-    return values.reshape(*values.shape[: -len(rows)], -1)
-
-
-def in_order(values: Array, own: Names | None, names: Names | None) -> Array:
-    """Put columns in the order of ``names``, if their ``own`` are the same ones."""
-    if names and own and own != names and set(own) == set(names):
-        return values[:, [own.index(name) for name in names]]
-    return values
+    columns = [part.values.reshape(len(part.rows), len(part.names or ())) for part in parts]
+    return Labelled(np.hstack(columns), names, parts[0].rows)
 
 
 def column_names(frame: Any) -> Names | None:
     """Give a table's names, unless it has only numbers for them, or has one twice."""
     labels = [frame.name] if frame.ndim == 1 else list(frame.columns)
-    if all(label is None or isinstance(label, numbers.Integral) for label in labels) or len(
-        set(map(str, labels))
-    ) < len(labels):
-        return None
-    return tuple(map(str, labels))
+    numbered = all(label is None or isinstance(label, numbers.Integral) for label in labels)
+    return None if numbered or len(set(map(str, labels))) < len(labels) else tuple(map(str, labels))
 
 
 def check_names(names: Any, event: tuple[int, ...]) -> Names | None:
@@ -97,7 +79,7 @@ def check_names(names: Any, event: tuple[int, ...]) -> Names | None:
 
 def chain_codes(chains: Any, count: int) -> Array:
     """Number the chains from 0, given a label for each row."""
-    labels = np.asarray(by_row(chains))
+    labels = np.asarray(chains)
     check_one_each("chains", labels.shape, count)
     try:
         if (labels != labels).any():
@@ -107,44 +89,22 @@ def chain_codes(chains: Any, count: int) -> Array:
         raise ValueError("chains must be labels of one kind, with none missing") from None
 
 
-def by_name(
-    name: str, value: Any, names: Names | None, event: tuple[int, ...], rest: float | None = None
-) -> Any:
-    """Put a dict, Series or DataFrame in the model's order. Anything else passes as it is.
-
-    Coordinates that are not named get ``rest``. Without that, all must be.
-    """
-    if _is_pandas(value):
-        labels = [str(label) for label in value.keys()]  # noqa: SIM118
-        # Other labels, such as pandas' own numbers, mean positions.
-        if not (names and labels and set(labels) <= set(names) and len(set(labels)) == len(labels)):
-            return value
-    elif not isinstance(value, Mapping):
-        return value
-    elif names is None:
-        raise ValueError(f"{name} can be a dict only if the model has names; give it names=")
-    given = {str(key): as_real(f"{name}[{key!r}]", entry) for key, entry in value.items()}
-    if unknown := [key for key in given if key not in names]:
-        raise ValueError(f"{name} names {unknown[0]!r}, but the model has {listing(list(names))}")
-    if rest is None and (absent := [key for key in names if key not in given]):
-        raise ValueError(f"{name} lacks {listing(absent)}")
-    try:
-        batch = np.broadcast_shapes(*(entry.shape for entry in given.values()))
-    except ValueError:
-        found = ", ".join(f"{key} {entry.shape}" for key, entry in given.items())
-        raise ValueError(f"the entries of {name} do not broadcast together: {found}") from None
-    out = np.empty((*batch, len(names)))
-    for k, key in enumerate(names):
-        out[..., k] = given.get(key, rest)
-    return out.reshape(batch + event)
+def chains_in(rows: Any) -> Array | None:
+    """Number the chains that an index has a level for."""
+    if rows is None or "chain" not in rows.names:
+        return None
+    return rows.get_level_values("chain").factorize(sort=True, use_na_sentinel=False)[0]
 
 
-def _is(value: Any, library: str, kind: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+def is_a(value: Any, library: str, *kinds: str) -> bool:
+    """Test a type, which cannot be a library's unless that has been imported."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, k, ()) for k in kinds))
 
 
-def _is_pandas(value: Any) -> bool:
-    return _is(value, "pandas", "DataFrame") or _is(value, "pandas", "Series")
+def is_table(value: Any) -> bool:
+    """Say whether this is a pandas DataFrame or Series."""
+    return is_a(value, "pandas", "DataFrame", "Series")
 
 
 def _draw_dimensions(variable: Any) -> tuple[str, ...]:
@@ -155,13 +115,15 @@ def _draw_dimensions(variable: Any) -> tuple[str, ...]:
     return chain if chain == draw else ()
 
 
-def _flatten(name: str, key: str, variable: Any) -> Labelled:
+def _variable(name: str, key: str, variable: Any) -> Labelled:
     if not (rows := _draw_dimensions(variable)):
         raise ValueError(f"{name} needs chain and draw dimensions, and {key} has {variable.dims}")
+    if variable.dtype.kind not in "biufO":
+        raise ValueError(f"{key} in {name} must hold real numbers, but has type {variable.dtype}")
     variable = variable.transpose(*rows, ...)
-    count, others = math.prod(variable.shape[: len(rows)]), variable.dims[len(rows) :]
+    shape, others = variable.shape[len(rows) :], variable.dims[len(rows) :]
     places = itertools.product(*(map(str, variable[axis].to_numpy()) for axis in others))
     names = tuple(f"{key}[{','.join(place)}]" if others else key for place in places)
-    chains = variable["chain"].to_numpy()
-    values = as_real(f"{key} in {name}", variable.to_numpy()).reshape(count, len(names))
-    return Labelled(values, names, chains.repeat(count // max(len(chains), 1)))
+    indexes, labels = sys.modules["pandas"].MultiIndex, [variable[k].to_numpy() for k in _DRAWS]
+    index = (indexes.from_product if len(rows) == 2 else indexes.from_arrays)(labels, names=_DRAWS)
+    return Labelled(variable.data.reshape(len(index), *shape), names, index)

@@ -19,5 +19,5 @@ def read_netcdf(path: Path) -> pd.DataFrame:
 
         raise ValueError(f"{path} is damaged, or is not a NetCDF file") from None
     with tree:
-        values, names, chains = unlabel(str(path), tree)
-    return pd.DataFrame(values, pd.Index(chains, name="chain"), names)
+        values, names, rows = unlabel(str(path), tree)
+        return pd.DataFrame(values, rows.get_level_values("chain"), names)

@@ -101,7 +101,7 @@ class Denoiser(torch.nn.Module, HasConvention):
     @torch.compiler.disable  # the kernels are compiled already, and cannot be traced
     def _field(self, name: str, u: Any, sigma: Any) -> torch.Tensor:
         backend, u = backend_of(self.model), floating("u", torch.as_tensor(u))
-        event, level = backend.event_shape, on_cpu("sigma", sigma)
+        event, level = backend.labels.event, on_cpu("sigma", sigma)
         batch = shapes.batch_shape("u", tuple(u.shape), event, backend.count)
         level = level.reshape(shapes.level_shape(tuple(level.shape), u.ndim, len(event)))
         batch = shapes.broadcast_shapes(**{"u's batch": batch}, sigma=tuple(level.shape))

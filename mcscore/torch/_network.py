@@ -1,26 +1,25 @@
 """A trained network as a model that can be tilted and sampled."""
 
-import copy
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from .._models.denoising import DenoisingModel
 from .._runtime.types import Seed
 from .._sampling.conventions import HasConvention, convention_named
-from .._sampling.diffusion import array_shape, solve, starting_noise
-from .._sampling.schedule import Level, Plan, function_levels
-from .._tilts.query_map import Tilt, broadcasts, check_query, moved, squared_norms
+from .._sampling.diffusion import array_shape, starting_noise
+from .._sampling.sampler import Sampler
+from .._sampling.schedule import Plan, function_levels
+from .._tilts.query_map import Tilt, check_query, squared_norms
 from .._validation.checks import check_choice, check_result_size, positive_number, whole_number
 from .._validation.tensors import (
     at_least_single,
     epsilon,
     floating,
-    is_constant,
     like,
-    lined_up,
     on_host,
     widen,
 )
@@ -34,7 +33,16 @@ _LEAST_SIGNAL = 0.005
 _BELOW, _ABOVE = 0.98, 1 + 1e-6
 
 
-class Network(HasConvention):
+class _Trained(NamedTuple):
+    function: Callable[..., torch.Tensor]
+    event_shape: tuple[int, ...]
+    predicts: str
+    sigma_min: float | None
+    sigma_max: float | None
+    clip: tuple[float, float] | None
+
+
+class Network(DenoisingModel[_Trained], HasConvention):
     """A trained denoiser, to steer toward p(x)·exp(v·x − s|x|²/2) with no retraining.
 
     A tilt only moves the query, so each step still calls the network once.
@@ -84,21 +92,29 @@ class Network(HasConvention):
     ) -> None:
         if not callable(function):
             raise ValueError(f"function must be callable; found {type(function).__name__}")
-        self._function, self._predicts = function, check_choice("predicts", predicts, _PREDICTIONS)
-        self.event_shape, self.convention = array_shape("event_shape", event_shape), convention
-        largest = convention_named(convention).largest_sigma
-        self.sigma_min, self.sigma_max = (
+        predicts = check_choice("predicts", predicts, _PREDICTIONS)
+        event, largest = (
+            array_shape("event_shape", event_shape),
+            convention_named(convention).largest_sigma,
+        )
+        low, high = (
             None if sigma is None else positive_number(name, sigma)
             for name, sigma in [("sigma_min", sigma_min), ("sigma_max", sigma_max)]
         )
-        if not (self.sigma_min or 0) < (self.sigma_max or largest) <= largest:
+        if not (low or 0) < (high or largest) <= largest:
             raise ValueError(
                 f"sigma_min must be below sigma_max, and that at most {largest:g} in this "
                 f"convention; found {sigma_min} and {sigma_max}"
             )
         if clip is not None and not (np.shape(clip) == (2,) and clip[0] < clip[1]):
             raise ValueError(f"clip must be (low, high), with low below high; found {clip!r}")
-        self._clip, self._tilt = clip, Tilt.checked(0, 0, convention, reach)
+        self._source = _Trained(function, event, predicts, low, high, clip)
+        self._tilt = Tilt.checked(0, 0, convention, reach)
+
+    event_shape = property(lambda self: self._source.event_shape)
+    convention = property(lambda self: self._tilt.convention.name)
+    sigma_min = property(lambda self: self._source.sigma_min)
+    sigma_max = property(lambda self: self._source.sigma_max)
 
     @classmethod
     def from_diffusers(
@@ -141,13 +157,9 @@ class Network(HasConvention):
         return cls(function, shape, schedule.predicts, "vp", ends[0], ends[1], reach, schedule.clip)
 
     def __repr__(self) -> str:
-        facts = f"predicts={self._predicts!r}, convention={self.convention!r}"
+        facts = f"predicts={self._source.predicts!r}, convention={self.convention!r}"
         tilted = ", tilted" if self._tilted else ""
         return f"<Network: event_shape={self.event_shape}, {facts}{tilted}>"
-
-    @property
-    def _tilted(self) -> bool:
-        return not all(isinstance(part, int) and part == 0 for part in self._tilt[:2])
 
     def tilt(self, v: Any = 0, s: float = 0) -> "Network":
         """Give the model of p(x)·exp(v·x − s|x|²/2), which shares the network.
@@ -169,17 +181,7 @@ class Network(HasConvention):
         >>> net.tilt(v=1).denoise(torch.zeros(1, 1), 0.5)  # σ²v
         tensor([[0.2500]])
         """
-        old, network = self._tilt, copy.copy(self)
-        new = Tilt.checked(v, s, self.convention, old.reach)
-        v, event = widen("v", new.v, beside=old.v), self.event_shape
-        if not broadcasts(tuple(v.shape)[::-1], event[::-1]):
-            raise ValueError(f"v must broadcast to the event shape {event}; found {tuple(v.shape)}")
-        total = widen("s", new.s, beside=old.s)
-        total = total + like(old.s, total)
-        network._tilt = new._replace(
-            v=v + like(old.v, v), s=float(total) if is_constant(total) else total
-        )
-        return network
+        return self._add_tilt(v, s)
 
     def denoise(self, u: torch.Tensor, sigma: Any, **conditions: Any) -> torch.Tensor:
         """Give E[X | U = u].
@@ -203,7 +205,7 @@ class Network(HasConvention):
         tensor([[0.8000]])
         """
         u = self._query(u, sigma)
-        return like(self._denoise(u, sigma, None, conditions), u)
+        return like(self._denoise(u, sigma, conditions), u)
 
     def score(self, u: torch.Tensor, sigma: Any, **conditions: Any) -> torch.Tensor:
         """Give ∇log q(u), like ``u``, for σ > 0. The arguments are as for `denoise`.
@@ -215,12 +217,7 @@ class Network(HasConvention):
         >>> net.score(torch.tensor([[1.5]]), 0.6)
         tensor([[-1.5000]])
         """
-        u = self._query(u, sigma)
-        if on_host(sigma) and not widen("sigma", sigma).all():
-            raise ValueError("sigma must be positive for a score; found 0")
-        denoised = self._denoise(u, sigma, None, conditions)
-        level, alpha = self._factors(sigma, denoised)
-        return like((alpha * denoised - u) / level**2, u)
+        return self._score(self._query(u, sigma), sigma, conditions)
 
     def sample(
         self,
@@ -266,28 +263,19 @@ class Network(HasConvention):
         check_result_size(shape[:1], math.prod(shape[1:]))
         start = starting_noise(noise, shape, rng)
         if not torch.is_tensor(start):
-            weights = (
-                self._function.parameters() if isinstance(self._function, torch.nn.Module) else ()
-            )
+            function = self._source.function
+            weights = function.parameters() if isinstance(function, torch.nn.Module) else ()
             start = like(start, next(iter(weights), torch.empty(0)))
-        plan, levels = self._schedule(method, steps, start)
-        last = None
-
-        def denoiser(u: torch.Tensor, sigma: float, _: float) -> torch.Tensor:
-            nonlocal last
-            last = self._denoise(u, sigma, last, conditions)
-            return last
-
         wanted = any(getattr(part, "requires_grad", False) for part in (start, *self._tilt[:2]))
         with torch.set_grad_enabled(wanted and torch.is_grad_enabled()):
-            return solve(denoiser, start, levels, plan, rng, progress)
+            return self._sample(
+                self._sampler(method, steps, start), start, rng, progress, conditions
+            )
 
-    def _schedule(
-        self, method: str, steps: int | None, noise: torch.Tensor
-    ) -> tuple[Plan, list[Level]]:
+    def _sampler(self, method: str, steps: int | None, noise: torch.Tensor) -> Sampler:
         curve, lowest, highest = self._tilt.convention, self.sigma_min, self.sigma_max
         plan = Plan(method, steps, lowest, np.zeros(self.event_shape), np.ones(self.event_shape))
-        if self._predicts == "noise" and curve.largest_sigma == 1:
+        if self._source.predicts == "noise" and curve.largest_sigma == 1:
             highest = min(highest or 1, curve.sigma_at(_LEAST_SIGNAL))
             # Steps that are even in log(α/σ) from the start do not magnify its errors.
             plan = plan._replace(least_knee=highest / curve.alpha(highest))
@@ -301,7 +289,7 @@ class Network(HasConvention):
                     f"this tilt needs noise below sigma_min = {lowest:g}; make s or v smaller"
                 )
             plan = plan._replace(sigma_min=curve.sigma_at(math.sqrt(finest - s)))
-        return plan, function_levels(plan, curve, highest, epsilon(at_least_single(noise)))
+        return Sampler(plan, function_levels(plan, curve, highest, epsilon(at_least_single(noise))))
 
     def _query(self, u: Any, sigma: Any) -> torch.Tensor:
         u = floating("u", torch.as_tensor(u))
@@ -310,32 +298,24 @@ class Network(HasConvention):
         check_query(u, sigma, self._tilt.convention)
         return u
 
-    def _denoise(
-        self, u: torch.Tensor, sigma: Any, toward: torch.Tensor | None, conditions: dict[str, Any]
+    def _untilted(
+        self, u: torch.Tensor, sigma: Any, typed: torch.Tensor, conditions: dict[str, Any]
     ) -> torch.Tensor:
-        """Give the denoised point, in at least float32."""
-        wide = at_least_single(u)
-        if self._tilted:
-            wide, sigma, *_ = moved(wide, sigma, self._tilt, toward)
+        function, _, predicts, _, _, clip = self._source
         if on_host(sigma):
             self._check_range(np.ravel(widen("sigma", sigma).tolist()))
-        found = self._function(like(wide, u), sigma, **conditions)
+        found = function(like(u, typed), sigma, **conditions)
         if not torch.is_tensor(found) or found.shape != u.shape:
             raise ValueError(
                 f"function must return a tensor shaped like u, {tuple(u.shape)}; "
                 f"found {tuple(found.shape) if torch.is_tensor(found) else type(found).__name__}"
             )
-        found, (level, alpha) = like(found, wide), self._factors(sigma, wide)
-        if self._predicts == "noise":
-            found = (wide - level * found) / alpha
-        elif self._predicts == "velocity":
-            found = (alpha * wide if self.convention == "vp" else wide) - level * found
-        return found if self._clip is None else found.clamp(*self._clip)
-
-    def _factors(self, sigma: Any, u: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Give σ and α, lined up with ``u``."""
-        level = widen("sigma", sigma)
-        return lined_up(level, u), lined_up(self._tilt.convention.alpha(level), u)
+        found, (level, alpha) = like(found, u), self._levels(sigma, u)
+        if predicts == "noise":
+            found = (u - level * found) / alpha
+        elif predicts == "velocity":
+            found = (alpha * u if self.convention == "vp" else u) - level * found
+        return found if clip is None else found.clamp(*clip)
 
     def _check_range(self, levels: np.ndarray) -> None:
         low, high = self.sigma_min or 0, self.sigma_max or math.inf
@@ -344,7 +324,7 @@ class Network(HasConvention):
                 f"the network would be asked about sigma = {levels[outside][0]:g}, outside the "
                 f"range from sigma_min = {low:g} to sigma_max = {high:g} that it was trained on"
             )
-        if self._predicts == "noise" and not self._tilt.convention.alpha(levels).all():
+        if self._source.predicts == "noise" and not self._tilt.convention.alpha(levels).all():
             raise ValueError(
                 "at sigma = 1 a prediction of the noise says nothing of the denoised point; "
                 "use a smaller sigma, and float64 for one that is very near 1"

@@ -1,5 +1,7 @@
 """The top weights, entropy, variance and other means of each query, and leaving a row out."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -91,7 +93,7 @@ def test_shapes_and_absent_fields(rng):
     assert found.variance.shape == (4, 3, 2, 3)
     plain = model.evaluate(u, 0.5)
     assert plain.top_rows is plain.entropy is plain.variance is plain.expected is None
-    assert list(vars(plain))[-2:] == ["covariance", "stderr"]
+    assert_array_equal(dataclasses.asdict(found)["top_rows"], found.top_rows)
 
 
 def test_quantities_beside_gradients(rng):

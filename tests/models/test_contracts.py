@@ -38,7 +38,7 @@ def test_any_event_and_batch_shape(event, batch, dtype):
     assert {a.shape for a in (found.denoised, found.score, found.noise, found.stderr)} == {u.shape}
     assert found.log_density.shape == found.ess.shape == batch
     assert found.covariance.shape == (*batch, d, d)
-    assert {a.dtype.name for a in vars(found).values()} == {dtype}
+    assert {a.dtype.name for a in vars(found).values() if a is not None} == {dtype}
     assert_array_equal(
         model.denoise(u, np.reshape(sigma, batch + (1,) * len(event))), found.denoised
     )

@@ -105,10 +105,8 @@ def test_printing():
     assert "v_q" in str(GaussianMixture([[0]], [[[1]]], names=["q"]).summary())
 
 
-def test_results_stay_arrays_and_keep_their_names():
+def test_results_keep_their_names():
     found = MODEL.summary(quantiles=[0.5])
-    for fields in (vars(found), dataclasses.asdict(found), dataclasses.asdict(PLAIN.summary())):
-        assert all(value.dtype.kind in "bf" for value in fields.values())
     for twin in (pickle.loads(pickle.dumps(found)), dataclasses.replace(found, s=found.s + 1)):
         assert twin.names == (*"abc",) and twin.quantiles.shape == (1, 1, 3)
 

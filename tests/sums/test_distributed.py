@@ -20,6 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from mcscore import ScoreEstimator
 from mcscore._sums.dask import map_reduce
 from mcscore._sums.local import LocalSums
+from mcscore._sums.store import SampleStore
 from mcscore.distributed import ShardedEstimator
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
@@ -261,8 +262,8 @@ def test_shards_that_were_spilled_are_loaded_one_at_a_time(client, monkeypatch):
     def spill_above(size, dask_worker):
         dask_worker.data.n = size
 
-    def in_memory(shard, number):
-        return sum(type(thing) is LocalSums for thing in gc.get_objects())
+    def in_memory(shard):
+        return sum(type(thing) is SampleStore for thing in gc.get_objects())
 
     assert wait_until_freed(client)
     client.run(gc.collect)
@@ -323,7 +324,7 @@ def test_worker_killed_in_mid_sweep(client):
 
 
 def test_a_call_that_always_kills_its_worker_is_given_up(client, monkeypatch, tmp_path):
-    def crash(shard, number):
+    def crash(shard):
         with open(tmp_path / "crashes", "a") as file:
             file.write("x")
         if (tmp_path / "crashes").stat().st_size < 4:  # so that retrying for ever cannot hang

@@ -9,7 +9,6 @@ from reference import assert_contract, exact_sums
 
 from mcscore import ScoreEstimator
 from mcscore._sums.routes import pruned
-from mcscore._sums.routes.dense import Dense
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
 
@@ -62,8 +61,8 @@ TRAPS = [
 
 @pytest.fixture
 def always_prunes(monkeypatch):
-    monkeypatch.setattr(pruned.Pruned, "_may_gain", lambda *_: True)
-    monkeypatch.setattr(Dense, "call_ns", lambda self, queries: 1e30 * queries)
+    monkeypatch.setattr(pruned.Pruned, "_any_sharp", lambda _: True)
+    monkeypatch.setattr(pruned.Pruned, "_full_ns", lambda self, queries: 1e30 * queries)
 
 
 @pytest.mark.parametrize("trap", TRAPS)
@@ -106,34 +105,33 @@ def images():
 
 
 @pytest.fixture
-def routes(monkeypatch):
-    """Record each index that is built, and the size of each call to the dense kernel."""
-    events, build, average = [], pruned.build_index, Dense.average
-    monkeypatch.setattr(pruned, "build_index", lambda *a: events.append("index") or build(*a))
-    monkeypatch.setattr(Dense, "average", lambda *a: events.append(len(a[2].anchor)) or average(*a))
+def builds(monkeypatch):
+    """Record each index that is built."""
+    events, build = [], pruned.build_index
+    monkeypatch.setattr(pruned, "build_index", lambda *a: events.append(a) or build(*a))
     return events
 
 
 @pytest.mark.parametrize("method", ["auto", "pruned"])
-def test_index_is_built_once_and_only_when_needed(method, images, routes):
+def test_index_is_built_once_and_only_when_needed(method, images, routes, builds):
     x, u = images
     model = ScoreEstimator(x, method=method)
     assert model.method == {"auto": "dense"}.get(method, method)
     model.denoise(u, 3, alpha=1)
-    assert routes == [100]
+    assert routes == [("dense", 100)] and not builds
     model.denoise(u, 0.01, alpha=1)
     model.tilt(1.0).denoise(u, 0.02, alpha=1)
     assert_array_equal(model.denoise(u, 0), x[:100])
-    assert routes == [100, "index"]
+    assert routes[1:] == [("pruned", 100)] * 3
     sigma = np.resize([0.01, 3], 48)
     found = model.denoise(u[:48], sigma, alpha=1)
-    assert routes == [100, "index", 24]
+    assert routes[4:] == [("pruned", 24), ("dense", 24)] and len(builds) == 1
     assert_allclose(found[:4], exact_sums(x, u[:4], sigma[:4], 1).denoised, atol=1e-9)
 
 
-def test_dense_never_prunes(images, routes):
+def test_dense_never_prunes(images, routes, builds):
     ScoreEstimator(images[0], method="dense").denoise(images[1], 0.01, alpha=1)
-    assert routes == [100]
+    assert routes == [("dense", 100)] and not builds
 
 
 def test_same_bits_whatever_came_before_and_whatever_the_threads(images):
@@ -155,6 +153,6 @@ def test_sweeps_and_gradients_are_pruned_too(images, routes):
         ScoreEstimator(x, grad_log_p=-x, method=method).sweep(u, 0.01, v=v, alpha=1)
         for method in ("pruned", "dense")
     )
-    assert "index" in routes
+    assert ("pruned", 90) in routes
     assert_allclose(found.denoised, expected.denoised, atol=1e-9)
     assert_allclose(found.log_density, expected.log_density, rtol=1e-9)

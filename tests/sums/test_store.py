@@ -1,18 +1,14 @@
-"""The sample store, and the interface behind which methods read it."""
+"""The sample store."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import exact_sums
-from scipy.special import logsumexp, softmax
 
 from mcscore import ScoreEstimator
 from mcscore._models.model import backend_of
-from mcscore._sums.averages import empty_averages
-from mcscore._sums.exponents import noise_exponents, select, value_at
+from mcscore._sums.exponents import noise_exponents
 from mcscore._sums.protocol import Request
-from mcscore._sums.routes import choice
-from mcscore._sums.routes.route import Method
 from mcscore._sums.store import Weights
 
 X, U = np.split(np.random.default_rng(0).standard_normal((3020, 2)), [3000])
@@ -34,36 +30,10 @@ def test_new_weights_need_no_repacking(method, queries, rng):
         sums.average(exponents, Request(ess=True)),
         sums.store.layouts | sums.store.point_layouts,
     )
-    found = sums.with_weights(Weights(logs)).average(exponents, Request(ess=True))
+    found = sums.changed(weights=Weights(logs)).average(exponents, Request(ess=True))
     exact = exact_sums(X, U[:queries], 0.3, 1, log_weights=logs)
     assert_allclose(found.mean, exact.denoised, atol=1e-9)
     assert_allclose(found.ess, exact.ess, rtol=1e-8)
     after = sums.store.layouts | sums.store.point_layouts
     assert all(layouts[key] is layout for key, layout in after.items())
     assert_array_equal(sums.average(exponents, Request(ess=True)).mean, before.mean)
-
-
-class Plain(Method):
-    name = "plain"
-
-    def prepare(self, weights, threads):
-        pass
-
-    def query_ns(self, weights, queries, threads):
-        return 0.0
-
-    def average(self, weights, queries, request, threads):
-        x = self.store.values(np.s_[:])
-        logs = weights.logs + value_at(select(queries, np.s_[:, None]), x)
-        shares = softmax(logs, axis=1)
-        out = empty_averages(len(logs), x.shape[1])
-        out.log_total[:], out.ess[:] = logsumexp(logs, axis=1), 1 / (shares**2).sum(axis=1)
-        return out._replace(mean=shares @ x)
-
-
-def test_a_new_method_is_one_class_and_one_entry(monkeypatch):
-    monkeypatch.setattr(choice, "METHODS", [*choice.METHODS, Plain])
-    model, exact = ScoreEstimator(X, method="plain"), exact_sums(X, U, 0.5, v=0.2)
-    assert model.method == "plain"
-    assert_allclose(model.tilt(0.2).log_density(U, 0.5), exact.log_density)
-    assert_allclose(model.sweep(U, 0.5, v=0.2).denoised[0, 0], exact.denoised)

@@ -114,7 +114,7 @@ def test_quantiles_are_numpys(d, chained, rng):
             expected = np.take_along_axis(np.sort(values[r > 0], axis=0), np.array(places), 0)
             assert_array_equal(summary.quantiles[t], expected)
     assert found.quantile_stderr.shape == (2, 5, d)
-    assert model.summary().quantiles is None and "quantiles" not in vars(model.summary())
+    assert model.summary().quantiles is None
 
 
 @quietly

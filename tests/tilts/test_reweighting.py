@@ -10,7 +10,6 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import beta, multivariate_normal, norm
 
 from mcscore import GaussianMixture, ReliabilityWarning, ScoreEstimator
-from mcscore._sums import local
 
 quietly = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
 ROUTES = [("tree", 2), ("dense", 2), ("dense", 80), ("pruned", 5), ("pruned", 80)]
@@ -52,14 +51,12 @@ def test_scores(method, d, dtype, tolerance, rng):
     assert min(in_class.denoise(u, 0)[:, 0].min(), in_class.draw(99, rng=0)[:, 0].min()) > 0.5
 
 
-def test_a_sweep_over_log_ratios_stays_factored(monkeypatch, rng):
-    x, calls, factored = rng.standard_normal((2000, 4)), [], local.factored_sweep
-    monkeypatch.setattr(local, "factored_sweep", lambda *a: calls.append(1) or factored(*a))
-    monkeypatch.setattr(local.LocalSums, "average", None)
+def test_a_sweep_over_log_ratios_stays_factored(routes, rng):
+    x = rng.standard_normal((2000, 4))
     found = ScoreEstimator(x).sweep(
         x[:50], 0.7, log_ratio=np.outer(np.linspace(0, 1, 40), np.sin(x[:, 0]))
     )
-    assert len(calls) == 1
+    assert routes == [("factored", 2000)]
     assert_allclose(
         found.denoised[-1, 0], exact_sums(x, x[:50], 0.7, log_weights=np.sin(x[:, 0])).denoised
     )

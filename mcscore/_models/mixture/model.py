@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..._runtime.memory import read_only
 from ..._runtime.types import Array
+from ..._validation.alignment import Labels
 from ..._validation.checks import (
     as_log_weights,
     as_real,
@@ -15,9 +16,10 @@ from ..._validation.checks import (
     finite_array,
     nonnegative_array,
 )
-from ..._validation.labels import Names, check_names
+from ..._validation.labels import check_names
 from ..model import ScoreModel
-from .backend import MixtureBackend
+from .distribution import TiltedMixture, components_of
+from .queries import MixtureBackend
 from .rotations import Rotations, check_size, principal_root
 
 # How far a covariance may be from symmetric or from positive, as one in float32 is.
@@ -81,34 +83,32 @@ class GaussianMixture(ScoreModel):
             along = np.broadcast_to(along.reshape(count, -1), (count, d))
         else:
             along, rotations = _diagonalize(as_real("covariances", covariances), count, d)
-        backend = MixtureBackend(event, logs, means.reshape(count, d), along, rotations)
-        super().__init__(backend, check_names(names, event))
+        base = components_of(logs, means.reshape(count, d), along, rotations)
+        labels = Labels(event, check_names(names, event))
+        self._backend = MixtureBackend(TiltedMixture(base, rotations, np.zeros(d)), labels)
 
     @property
     def means(self) -> Array:
         """The components' means, with the tilt included; read-only, shape (K,) + event."""
-        return read_only(self._backend.means().reshape(-1, *self.event_shape))
+        return read_only(self._backend.distribution.means().reshape(-1, *self.event_shape))
 
     @property
     def covariances(self) -> Array:
         """Their covariances, with the tilt included; read-only, shape (K, d, d)."""
-        return read_only(self._backend.covariances(np.s_[:]))
+        return read_only(self._backend.distribution.covariances(np.s_[:]))
 
     @property
     def weights(self) -> Array:
         """Their weights, which add up to 1, with the tilt included; read-only, shape (K,)."""
-        return read_only(self._backend.weights())
+        return read_only(np.exp(self._backend.distribution.components.log_weights))
+
+    def _facts(self) -> list[str]:
+        return [f"components={len(self._backend.distribution.base.means)}"]
 
     def _marginal(self, columns: list[int]) -> ScoreModel:
-        means, covariances = self._backend.means()[:, columns], self._backend.covariances(columns)
+        mixture = self._backend.distribution
+        means, covariances = mixture.means()[:, columns], mixture.covariances(columns)
         return GaussianMixture(means, covariances, self.weights)
-
-
-def mixture_on(backend: MixtureBackend, names: Names | None) -> GaussianMixture:
-    """Make a model of components that are already diagonalised."""
-    model = GaussianMixture.__new__(GaussianMixture)
-    ScoreModel.__init__(model, backend, names)
-    return model
 
 
 def _diagonalize(covariances: Array, count: int, d: int) -> tuple[Array, Rotations]:

@@ -22,11 +22,11 @@ _PATIENCE_SECONDS = 1.0
 
 _turns: dict[str, threading.Lock] = {}
 
-Call = Callable[[LocalSums, int], Any]
+Call = Callable[[LocalSums], Any]
 Combine = Callable[[list[Any]], Any]
 
 
-class Shard(NamedTuple):
+class Remote(NamedTuple):
     """A `LocalSums` on a worker."""
 
     future: Future
@@ -43,8 +43,8 @@ def gather_in_order(client: Client, futures: list[Future]) -> list[Any]:
     return client.gather(futures)
 
 
-def map_reduce(client: Client, shards: list[Shard], call: Call, combine: Combine) -> Any:
-    """Give ``combine([call(shard, number), ...])``, computed where the shards are.
+def map_reduce(client: Client, shards: list[Remote], call: Call, combine: Combine) -> Any:
+    """Give ``combine([call(shard), ...])``, computed where the shards are.
 
     Tasks are pinned, or an idle worker would steal one and copy its samples. A task pinned to a
     lost worker would wait for ever, so then the call starts again, on the rebuilt shards.
@@ -85,15 +85,15 @@ def _locate(client: Client, futures: list[Future]) -> dict[str, list[int]]:
     return by_worker
 
 
-def _runs(shards: list[Shard], numbers: list[int]) -> list[list[tuple[Future, int]]]:
+def _runs(shards: list[Remote], numbers: list[int]) -> list[list[Future]]:
     """Cut one worker's shards into those of each task."""
     most = _TASK_BYTES // max(shards[number].nbytes for number in numbers)
-    held = [(shards[number].future, number) for number in numbers]
+    held = [shards[number].future for number in numbers]
     return [held[run] for run in even_slices(len(held), most)]
 
 
 def _submit_in_turn(
-    client: Client, worker: str, runs: list[list[tuple[Future, int]]], call: Call, combine: Combine
+    client: Client, worker: str, runs: list[list[Future]], call: Call, combine: Combine
 ) -> Future:
     """Make each task wait for the one before, so that the other shards can stay on disk."""
     merged: list[Future] = []
@@ -103,13 +103,10 @@ def _submit_in_turn(
     return merged[0]
 
 
-def _call_here(
-    call: Call, combine: Combine, held: list[tuple[LocalSums, int]], merged: list[Any]
-) -> Any:
+def _call_here(call: Call, combine: Combine, held: list[LocalSums], merged: list[Any]) -> Any:
     worker = get_worker()
     # One call at a time uses all the worker's threads, so two at once cannot use more.
     with _turns.setdefault(worker.address, threading.Lock()):
-        for shard, number in held:
-            shard.threads = worker.state.nthreads
-            merged = [combine([*merged, call(shard, number)])]
+        for shard in held:
+            merged = [combine([*merged, call(shard.changed(threads=worker.state.nthreads))])]
         return merged[0]

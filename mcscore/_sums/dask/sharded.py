@@ -2,87 +2,73 @@
 
 import copy
 import sys
-import uuid
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-from distributed import Client, Future
+from distributed import Client, Future, get_client
 
 from ..._kernels.score.records import Averages, Exponents
 from ..._runtime.types import Array
-from ..._validation.checks import check_quantities_shape
+from ..._validation.checks import as_real, check_quantities_shape
+from ..allowed import Allowed
 from ..averages import merge, shares_of, stack
 from ..local import LocalSums, check_some_left
-from ..protocol import MEANS, Request
-from .map_reduce import Call, Combine, Shard, gather_in_order, map_reduce
+from ..protocol import EXACT, Request, Result, Total
+from ..store import Shard
+from .map_reduce import Call, Combine, Remote, gather_in_order, map_reduce
+from .recipe import Recipe, Step, cut_like, with_known_sizes
 
 
-def with_known_sizes(array: Any, client: Client) -> da.Array:
-    """Give a Dask array whose rows are counted, as those of a filter or a DataFrame are not."""
-    array = array.to_dask_array() if hasattr(array, "to_dask_array") else da.asarray(array)
-    if not np.isnan(array.shape).any():
-        return array
-    with client.as_current():
-        return array.copy().compute_chunk_sizes()
-
-
-class Blocks(NamedTuple):
-    """How the samples' rows are cut, and the client that computes on them."""
-
-    client: Client
-    sizes: tuple[int, ...]
-
-    def align(self, array: Any) -> da.Array:
-        """Cut an array with a row for each sample as the samples are."""
-        array = da.asarray(array)
-        return array.rechunk((self.sizes, *array.shape[1:]))
-
-    def map(self, function: Callable[..., Any], *arrays: Any) -> list[Future]:
-        """Start ``function(first_row, *blocks)`` for each block of arrays, lists or Nones."""
-        columns = [
-            array.to_delayed().ravel()
-            if isinstance(array, da.Array)
-            else array or [None] * len(self.sizes)
-            for array in arrays
-        ]
-        firsts = np.cumsum([0, *self.sizes[:-1]]).tolist()
-        # Fresh keys, so that closing one estimator cannot free another's shards.
-        name = f"mcscore-{uuid.uuid4().hex}"
-        tasks = [
-            dask.delayed(function)(first, *blocks, dask_key_name=(name, number))
-            for number, (first, *blocks) in enumerate(zip(firsts, *columns, strict=True))
-        ]
-        return self.client.compute(tasks)
+def current_client() -> Client:
+    """Give Dask's current client."""
+    try:
+        return get_client()
+    except ValueError:
+        raise ValueError(
+            "there is no Dask client; start a distributed.Client, or pass client="
+        ) from None
 
 
 class ShardedSums:
-    """Implements `Sums` by merging those of each block. A block with no weight is None."""
+    """Implements `Sums` by merging those of each block."""
 
     threads: int | None = None
     batch_numbers = 2**17  # each batch is a round trip through the scheduler
 
     def __init__(
-        self, blocks: Blocks, futures: list[Future], root: "ShardedSums | None" = None
+        self,
+        recipe: Recipe,
+        client: Client | None = None,
+        futures: list[Future] | None = None,
+        root: "ShardedSums | None" = None,
     ) -> None:
-        self._blocks, self._futures, self._root = blocks, futures, root
+        """Start a recipe with no steps, or else take the ``futures`` that came from ``root``."""
+        self.recipe, self.client, self._root = recipe, client or current_client(), root
+        self._futures = futures = futures or recipe.start(self.client)
         self._derived: weakref.WeakSet[ShardedSums] = weakref.WeakSet()
         if root:
             root._derived.add(self)
         try:
-            facts = gather_in_order(blocks.client, blocks.client.map(_describe, futures))
+            facts = gather_in_order(self.client, self.client.map(_describe, futures))
         except BaseException:
             self.close()  # or the traceback would keep the good blocks alive
             raise
         kept = [(future, *fact) for future, fact in zip(futures, facts, strict=True) if fact]
-        self._shards = [Shard(future, nbytes) for future, nbytes, _, _ in kept]
+        self._shards = [Remote(future, nbytes) for future, nbytes, _, _ in kept]
         _, _, counts, boxes = zip(*kept, strict=True)
-        self.count = sum(counts)
+        self.count, self.shards, self.settings = sum(counts), len(kept), recipe.settings
         self.box = np.array([np.min(boxes, axis=(0, 1)), np.max(boxes, axis=(0, 1))])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the recipe, to be built again on the receiver's current client."""
+        if self._root is None:
+            return ShardedSums, (self.recipe,)
+        return ShardedSums._after, (self._root, *self.recipe.steps)
 
     def close(self) -> None:
         """Free the shards, and so any that were derived from them."""
@@ -92,87 +78,96 @@ class ShardedSums:
             for future in futures:
                 future.release()
 
-    def reduce(self, call: Call, combine: Combine) -> Any:
-        """Give ``combine([call(shard, number), ...])``."""
-        self._check_open()
-        return map_reduce(self._blocks.client, self._shards, call, combine)
-
     def _check_open(self) -> None:
         if not (self._root or self)._shards:
             raise ValueError("this ShardedEstimator is closed")
 
+    def _gather(self, call: Call, combine: Combine) -> Any:
+        self._check_open()
+        return map_reduce(self.client, self._shards, call, combine)
+
+    def reduce(
+        self, call: Callable[[Shard], Result], combine: Callable[[list[Result]], Result]
+    ) -> Result:
+        return self._gather(partial(_on_shard, call), combine)
+
     def average(self, queries: Exponents, request: Request) -> Averages:
-        return self.reduce(partial(_ask, "average", (queries, request)), _merge)
+        return self._gather(partial(_ask, LocalSums.average, (queries, request)), _merge)
 
     def sweep(self, points: Exponents, tilts: Exponents, ratios: Array | None) -> Averages:
-        return self.reduce(partial(_ask, "sweep", (points, tilts, ratios)), _merge)
+        return self._gather(partial(_ask, LocalSums.sweep, (points, tilts, ratios)), _merge)
 
-    def moments(self, queries: Exponents, request: Request = MEANS, power: int = 1) -> Averages:
-        return self.reduce(partial(_ask, "moments", (queries, request, power)), _merge)
-
-    def scatter(self, queries: Exponents, request: Request, columns: Array, power: int) -> Averages:
-        return self.reduce(partial(_ask, "scatter", (queries, request, columns, power)), _merge)
+    def at_once(self, size: int, total: Total) -> None:
+        return None
 
     def exponents_at(self, query: Exponents, rows: Array) -> Array:
-        return self.reduce(partial(_ask, "exponents_at", (query, rows)), partial(np.max, axis=0))
+        ask = partial(_ask, LocalSums.exponents_at, (query, rows))
+        return self._gather(ask, partial(np.max, axis=0))
 
-    def nearest(self, queries: Exponents, exclude: Array | None) -> tuple[Array, Array]:
-        return self.reduce(partial(_ask, "nearest", (queries, exclude)), _nearest)
+    def log_weights(self, query: Exponents) -> da.Array:
+        return self.recipe.exponents(query) - self.average(query, EXACT).log_total[0]
+
+    def nearest(self, queries: Exponents, allowed: Allowed | None) -> tuple[Array, Array]:
+        return self._gather(partial(_ask, LocalSums.nearest, (queries, allowed)), _nearest)
 
     def draw(self, query: Exponents, n: int, rng: np.random.Generator) -> Array:
-        logs = _in_order(self.reduce(partial(_log_total, query), _join))
-        counts, seed = rng.multinomial(n, shares_of(logs)), int(rng.integers(2**63))
-        return rng.permutation(_in_order(self.reduce(partial(_draw, query, counts, seed), _join)))
+        logs = self._gather(partial(_log_total, query), _join)
+        counts = dict(zip(logs, rng.multinomial(n, shares_of(_stacked(logs))), strict=True))
+        draw = partial(_draw, query, counts, int(rng.integers(2**63)))
+        return rng.permutation(_stacked(self._gather(draw, _join)))
 
-    def with_quantities(self, quantities: Any) -> "ShardedSums":
-        if dask.is_dask_collection(quantities):
-            quantities = with_known_sizes(quantities, self._blocks.client)
-        check_quantities_shape(np.shape(quantities), sum(self._blocks.sizes))
-        return self._derive(LocalSums.with_quantities, quantities)
+    def as_array(self, name: str, value: Any) -> da.Array:
+        lazy = dask.is_dask_collection(value)
+        return with_known_sizes(value if lazy else as_real(name, value), self.client)
 
-    def with_ratios(self, by_row: Any) -> "ShardedSums":
-        return self._derive(LocalSums.with_ratios, by_row)
+    def with_quantities(self, quantities: da.Array) -> "ShardedSums":
+        check_quantities_shape(quantities.shape, sum(self.recipe.sizes))
+        return self._after((LocalSums.with_quantities, quantities))
+
+    def with_ratios(self, by_row: da.Array) -> "ShardedSums":
+        return self._after((LocalSums.with_ratios, by_row))
 
     def reweighted(self, change: Any) -> "ShardedSums":
-        changed = self._derive(LocalSums.with_change, change)
-        top = check_some_left(changed.reduce(partial(_ask, "heaviest", ()), max))
-        return changed._derive(LocalSums.lowered, top)
+        changed = self._after((LocalSums.with_change, change))
+        top = check_some_left(changed._gather(_heaviest, max))
+        return changed._after((LocalSums.lowered, top))
 
-    def _derive(self, method: Callable[[LocalSums, Any], LocalSums], given: Any) -> "ShardedSums":
-        """Make new shards from these and their rows of an array, or else one function or number."""
+    def _after(self, *steps: Step) -> "ShardedSums":
+        """Make new shards from these."""
         self._check_open()
-        if callable(given) or isinstance(given, float):
-            futures = self._blocks.map(partial(_derive, method, given=given), self._futures)
-        else:
-            futures = self._blocks.map(
-                partial(_derive, method), self._futures, self._blocks.align(given)
-            )
-        return ShardedSums(self._blocks, futures, self._root or self)
+        recipe, futures = self.recipe, self._futures
+        for method, given in steps:
+            step = method, cut_like(given, recipe.sizes) if isinstance(given, da.Array) else given
+            futures = recipe.follow(self.client, futures, step)
+            recipe = recipe._replace(steps=(*recipe.steps, step))
+        return ShardedSums(recipe, self.client, futures, self._root or self)
 
 
-def _describe(shard: LocalSums | None) -> tuple[int, int, Array] | None:
-    return None if shard is None else (sys.getsizeof(shard), shard.count, shard.box)
+def _describe(sums: LocalSums | None) -> tuple[int, int, Array] | None:
+    return None if sums is None else (sys.getsizeof(sums), sums.count, sums.box)
 
 
-def _derive(
-    method: Callable[..., LocalSums], first_row: int, shard: LocalSums | None, given: Any
-) -> LocalSums | None:
-    return None if shard is None else method(shard, given)
+def _on_shard(call: Callable[[Shard], Result], sums: LocalSums) -> Result:
+    return call(sums.shard)
 
 
-def _ask(method: str, arguments: tuple[Any, ...], shard: LocalSums, number: int) -> Any:
+def _heaviest(sums: LocalSums) -> float:
+    return sums.shard.weights.heaviest
+
+
+def _ask(method: Callable[..., Result], arguments: tuple[Any, ...], sums: LocalSums) -> Result:
     # Arrays arrive read-only, and each kernel would be compiled again for that.
-    return getattr(shard, method)(*copy.deepcopy(arguments))
+    return method(sums, *copy.deepcopy(arguments))
 
 
-def _log_total(query: Exponents, shard: LocalSums, number: int) -> dict[int, Array]:
-    return {number: shard.moments(query).log_total}
+def _log_total(query: Exponents, sums: LocalSums) -> dict[int, Array]:
+    return {sums.store.first_row: _ask(LocalSums.average, (query, EXACT), sums).log_total}
 
 
-def _draw(
-    query: Exponents, counts: Array, seed: int, shard: LocalSums, number: int
-) -> dict[int, Array]:
-    return {number: shard.draw(query, counts[number], np.random.default_rng([seed, number]))}
+def _draw(query: Exponents, counts: dict[int, int], seed: int, sums: LocalSums) -> dict[int, Array]:
+    first = sums.store.first_row
+    rng = np.random.default_rng([seed, first])
+    return {first: _ask(LocalSums.draw, (query, counts[first], rng), sums)}
 
 
 def _merge(parts: list[Averages]) -> Averages:
@@ -186,8 +181,9 @@ def _nearest(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 
 
 def _join(parts: list[dict[int, Array]]) -> dict[int, Array]:
-    return {number: array for part in parts for number, array in part.items()}
+    """Join arrays that are keyed by their shards' first rows, in that order."""
+    return dict(sorted(pair for part in parts for pair in part.items()))
 
 
-def _in_order(arrays: dict[int, Array]) -> Array:
-    return np.concatenate([arrays[number] for number in sorted(arrays)])
+def _stacked(arrays: dict[int, Array]) -> Array:
+    return np.concatenate(list(arrays.values()))

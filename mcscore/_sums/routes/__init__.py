@@ -1,1 +1,1 @@
-"""The ways to do a sum. Each lays the samples out and runs its kernel."""
+"""The routes that a sum can take, and the planner that chooses one."""

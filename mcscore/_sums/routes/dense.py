@@ -10,16 +10,16 @@ import numpy as np
 from ..._kernels.score.dense import wide
 from ..._kernels.score.dense.block import CURVATURE, SLOPES, Job, workspace
 from ..._kernels.score.dense.narrow import Packed, dense_sums
-from ..._kernels.score.records import Averages, Exponents, Statistic
+from ..._kernels.score.records import Averages, Statistic
 from ..._runtime.exp import LOG2_E
 from ..._runtime.threads import LONGEST_TASK_NS, even_slices, usable_cores
 from ..._runtime.types import Array
 from ..._runtime.vector import lanes_for
-from ..protocol import Request
-from ..store import BATCH_NUMBERS, SampleStore, Weights
-from .route import Method, Problem
-from .scan import rounding_cutoff, scan, scan_ns, statistic_for, tolerable_cutoff
-from .tasks import FEWEST_IN_LANES, count_segments, count_wide_segments, run_segments
+from ..protocol import Settings
+from ..store import BATCH_NUMBERS, SampleStore
+from .route import NOTHING, Route
+from .scan import statistic_for, usual_cutoff
+from .tasks import count_segments, count_wide_segments, run_segments
 
 # Longer tiles push their weights out of the first cache; shorter ones pay more to add up.
 _TILE = wide.TILE
@@ -31,80 +31,64 @@ _WIDE_TOGETHER = 24
 _FEW_DIMENSIONS = 8
 # Where an outlier makes the bulk's y smaller than this, their products underflow float32.
 _LEAST_SINGLE_SPREAD = 1e-8
+# Idle lanes cost as much as busy ones. Costs count AVX2's, so that every machine chooses alike.
+_BLOCK_BYTES = 96
+# Packing wide samples, in blocks of queries: from the times of one block and of many, on images.
+_PACKING_BLOCKS = 0.5
 
 
-class Dense(Method):
+def dense_ns(store: SampleStore, dtype: np.dtype, queries: Any) -> Any:
+    """Estimate the cost of a call with a number of queries, or with each of an array."""
+    blocks = -(-queries * dtype.itemsize // _BLOCK_BYTES) + _PACKING_BLOCKS * store.wide
+    return blocks * _BLOCK_BYTES / dtype.itemsize * _query_ns(store, dtype)
+
+
+def _query_ns(store: SampleStore, dtype: np.dtype) -> float:
+    """A line through the times of full blocks in ``bench/test_dense.py``, from d = 2 to 784."""
+    return store.count * (0.75 + 0.048 * (store.d + store.k)) * dtype.itemsize / 8
+
+
+class Dense(Route):
     """Every sample against every query, by matrix products."""
 
     name = "dense"
 
-    def __init__(self, store: SampleStore, problem: Problem) -> None:
-        super().__init__(store, problem)
-        # Dropping more pays only where it saves a long second product.
-        self._cutoff = (tolerable_cutoff if store.wide else rounding_cutoff)(store, problem)
+    def refusal(self) -> str | None:
+        return "drops light samples" if self.request.exact else None
 
-    def prepare(self, weights: Weights, threads: int | None) -> None:
+    def cost(self) -> float:
+        return dense_ns(self.store, self.settings.dtype, self.call.size)
+
+    def prepare(self) -> None:
         if not self.store.wide:
-            self._packed(self.problem.dtype)
+            self._packed(self.settings.dtype)
 
-    def query_ns(self, weights: Weights, queries: Exponents, threads: int | None) -> float:
-        return self._lane_ns(self.problem.dtype)
-
-    def call_ns(self, queries: Any) -> Any:
-        """Estimate the cost of a call with a number of queries, or with each of an array."""
-        lanes, store = lanes_for(self.problem.dtype.itemsize), self.store
-        # Where pruning is the other choice, most of the second product is skipped.
-        blocks = 0.7 * -(-queries // lanes) + 0.35 * store.wide
-        in_lanes = blocks * lanes * self._lane_ns(self.problem.dtype)
-        return np.where(queries < FEWEST_IN_LANES, queries * scan_ns(store, store.k), in_lanes)
-
-    def _lane_ns(self, dtype: np.dtype) -> float:
-        return (
-            self.store.count * (0.75 + 0.048 * (self.store.d + self.store.k)) * dtype.itemsize / 8
-        )
-
-    def average(
-        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
-    ) -> Averages:
-        store, statistic = self.store, statistic_for(self.store, request, self._cutoff)
-        if len(queries.curvature) < FEWEST_IN_LANES:
-            return scan(store, weights, queries, statistic, request.top, threads)
-        dtype = self._working_type(queries)
+    def run(self) -> tuple[Averages, Array]:
+        store, weights, dtype = self.store, self.weights, self._working_type()
+        statistic = statistic_for(store, self.request, usual_cutoff(store, self.settings))
         bias = weights.derived((Dense, dtype), partial(_bias, dtype))
-        job = partial(
-            Job, store.samples, weights.logs, bias, queries, statistic, self.problem.rtol * LOG2_E
-        )
-        run = self._run_wide if store.wide else self._run_narrow
-        return run(job, len(queries.curvature), dtype, statistic, request.top, threads)
+        tolerance = self.settings.rtol * LOG2_E
+        job = partial(Job, store.samples, weights.logs, bias, self.queries, statistic, tolerance)
+        return (self._run_wide if store.wide else self._run_narrow)(job, dtype, statistic), NOTHING
 
-    def _working_type(self, queries: Exponents) -> np.dtype:
+    def _working_type(self) -> np.dtype:
         """Choose float64 in few dimensions, if a usual query would be too rough in float32."""
-        dtype = product_type(self.store, self.problem)
+        dtype = product_type(self.store, self.settings)
         if dtype.itemsize == 8 or self.store.d > _FEW_DIMENSIONS or self.store.wide:
             return dtype
         packed = self._packed(dtype)
         radius = self.store.point_layouts.once("radius", lambda: np.median(packed.radius))
-        size = float(np.median(queries.curvature)) * float(radius * self.store.unit[0]) ** 2
-        rough = size * packed.rounding * float(np.finfo(dtype).eps) > self.problem.rtol
+        size = float(np.median(self.queries.curvature)) * float(radius * self.store.unit[0]) ** 2
+        rough = size * packed.rounding * float(np.finfo(dtype).eps) > self.settings.rtol
         return np.dtype(np.float64) if rough else dtype
 
     def _packed(self, dtype: np.dtype) -> Packed:
         return self.store.layouts.once((Dense, dtype), lambda: _pack(self.store, dtype))
 
-    def _run_narrow(
-        self,
-        job: partial[Job],
-        size: int,
-        dtype: np.dtype,
-        statistic: Statistic,
-        top: int,
-        threads: int | None,
-    ) -> Averages:
-        d = self.store.d
-        k = self.store.k
-        packed = self._packed(dtype)
-        lanes = lanes_for(dtype.itemsize)
-        blocks, block_ns = math.ceil(size / lanes), lanes * self._lane_ns(dtype)
+    def _run_narrow(self, job: partial[Job], dtype: np.dtype, statistic: Statistic) -> Averages:
+        d, k, size, top = self.store.d, self.store.k, self.call.size, self.request.top
+        packed, lanes = self._packed(dtype), lanes_for(dtype.itemsize)
+        blocks, block_ns = math.ceil(size / lanes), lanes * _query_ns(self.store, dtype)
         segments = count_segments(blocks, block_ns, len(packed.rows), size * (k + top))
 
         def task(out: Averages, start: int, stop: int) -> None:
@@ -113,22 +97,15 @@ class Dense(Method):
             dense_sums(job(out), packed, work, segments, start, stop)
 
         shape = segments, size, k, top
-        return run_segments(task, shape, segments * blocks, blocks * block_ns, threads)
+        return run_segments(task, shape, segments * blocks, blocks * block_ns, self.threads)
 
-    def _run_wide(
-        self,
-        job: partial[Job],
-        size: int,
-        dtype: np.dtype,
-        statistic: Statistic,
-        top: int,
-        threads: int | None,
-    ) -> Averages:
-        d, k, lanes = self.store.d, self.store.k, lanes_for(dtype.itemsize)
+    def _run_wide(self, job: partial[Job], dtype: np.dtype, statistic: Statistic) -> Averages:
+        d, k, size, top = self.store.d, self.store.k, self.call.size, self.request.top
+        lanes, threads = lanes_for(dtype.itemsize), self.threads or usable_cores()
         tiles, blocks = math.ceil(self.store.count / _TILE), math.ceil(size / lanes)
-        work_ns = blocks * lanes * self._lane_ns(dtype)
+        work_ns = blocks * lanes * _query_ns(self.store, dtype)
         segments = count_wide_segments(work_ns, tiles, size * (k + top))
-        groups = max(-(-blocks // _WIDE_TOGETHER), -(-(threads or usable_cores()) // segments))
+        groups = max(-(-blocks // _WIDE_TOGETHER), -(-threads // segments))
         together = math.ceil(blocks / groups)
         groups = math.ceil(blocks / together)
         longest = int(LONGEST_TASK_NS / (work_ns / tiles / groups))
@@ -148,10 +125,10 @@ class Dense(Method):
         return run_segments(task, (segments, size, k, top), segments * groups, work_ns, threads)
 
 
-def product_type(store: SampleStore, problem: Problem) -> np.dtype:
+def product_type(store: SampleStore, settings: Settings) -> np.dtype:
     """Give the type for matrix products of the samples."""
     return (
-        problem.dtype
+        settings.dtype
         if store.relative_spread.min() >= _LEAST_SINGLE_SPREAD
         else np.dtype(np.float64)
     )

@@ -21,9 +21,8 @@ from ..._runtime.threads import LONGEST_TASK_NS, even_slices, run
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES, lanes_for
 from ..averages import merge, stack
-from ..store import SampleStore, Weights
 from .dense import product_type
-from .route import Problem
+from .route import Call, Route
 from .scan import rounding_cutoff, tolerable_cutoff
 from .tasks import FEWEST_IN_LANES, count_segments, run_segments
 
@@ -33,14 +32,8 @@ _SLAB_NUMBERS = 3 * 2**18
 _MOST_REDONE = 0.1
 
 
-def factored_ns(store: SampleStore, problem: Problem, tilts: int, points: int) -> float:
-    """Estimate the cost of one point under all the tilts."""
-    if points < FEWEST_IN_LANES:
-        return math.inf
-    return store.count * _pair_ns(store.d, store.k, points, tilts, product_type(store, problem))
-
-
 def _pair_ns(d: int, k: int, points: int, tilts: int, dtype: np.dtype) -> float:
+    """One sample at one point: fitted to ``bench/test_sweep.py``, from d = 2 to 64."""
     products = (tilts + -tilts % ROWS + 1) * (k + 2) * dtype.itemsize / 8
     return _factor_ns(d) * (1 + max(tilts, 12) / points) + 0.05 * products
 
@@ -49,71 +42,56 @@ def _factor_ns(d: int) -> float:
     return 1.0 + 0.14 * d
 
 
-def factored_sweep(
-    store: SampleStore,
-    problem: Problem,
-    weights: Weights,
-    points: Exponents,
-    tilts: Exponents,
-    ratios: list[Array],
-    threads: int | None,
-) -> tuple[Averages, Array]:
-    """Average for each tilt and point, tilt by tilt, and mark the entries that underflowed.
+class Factored(Route):
+    """A weight is a point's factor times a tilt's. It hands back the products that underflow."""
 
-    ``ratios`` has each tilt's log ratio at every position, or is empty.
-    """
-    dtype = product_type(store, problem)
-    while True:
-        found, peaks = _sweep(store, weights, points, tilts, ratios, dtype, threads)
+    name, sweeps = "factored", True
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        assert call.tilts is not None
+        self._tilts, self._shape = call.tilts, (call.size, len(call.tilts.curvature))
+        self._dtype = product_type(self.store, self.settings)
+
+    def refusal(self) -> str | None:
+        return "has points in its lanes" if self.call.size < FEWEST_IN_LANES else None
+
+    def cost(self) -> float:
+        store = self.store
+        return self.call.size * store.count * _pair_ns(store.d, store.k, *self._shape, self._dtype)
+
+    def run(self) -> tuple[Averages, Array]:
         # Against a larger total, all the dropped weights together are within the tolerance.
-        depth = (rounding_cutoff if problem.dtype.itemsize == 8 else tolerable_cutoff)(
-            store, problem
-        )
-        underflowed = found.log_total <= (peaks + depth - CUTOFFS[dtype.itemsize]) * LN_2
-        if dtype.itemsize == 8 or underflowed.mean() <= _MOST_REDONE:
-            return found, underflowed
-        dtype = np.dtype(np.float64)
+        cutoff = rounding_cutoff if self.settings.dtype.itemsize == 8 else tolerable_cutoff
+        depth, dtype = cutoff(self.store, self.settings), self._dtype
+        while True:
+            found, peaks = self._sweep(dtype)
+            underflowed = found.log_total <= (peaks + depth - CUTOFFS[dtype.itemsize]) * LN_2
+            if dtype.itemsize == 8 or underflowed.mean() <= _MOST_REDONE:
+                return found, np.flatnonzero(underflowed)
+            dtype = np.dtype(np.float64)
 
-
-def _sweep(
-    store: SampleStore,
-    weights: Weights,
-    points: Exponents,
-    tilts: Exponents,
-    ratios: list[Array],
-    dtype: np.dtype,
-    threads: int | None,
-) -> tuple[Averages, Array]:
-    """Also give log₂ of the largest weight that each entry could have."""
-    count, d = store.count, store.d
-    blocks = math.ceil(len(tilts.curvature) / LANES)
-    # Short slabs keep tasks short, without the room that more segments' results would take.
-    row_ns = LANES * _pair_ns(
-        d, store.k, len(points.curvature), len(tilts.curvature), np.dtype(float)
-    )
-    longest = min(
-        _SLAB_NUMBERS // (blocks * LANES), max(int(LONGEST_TASK_NS / row_ns), tile_length(store.k))
-    )
-    found, peaks = None, np.array(-np.inf)
-    for rows in even_slices(count, longest):
-        logs = weights.logs[rows]
-        factors = aligned_zeros((blocks, len(logs), LANES))
-        for tilt, ratio in enumerate(ratios):
-            factors[tilt // LANES, :, tilt % LANES] = ratio[rows]
-        slab = Slab(
-            store.samples,
-            rows.start,
-            logs,
-            factors,
-            np.empty(blocks * LANES),
-            CUTOFFS[dtype.itemsize],
-        )
-        run(partial(_fill_factors, slab, tilts), blocks, LANES * len(logs) * _factor_ns(d), threads)
-        part, part_peaks = _sweep_slab(slab, points, len(tilts.curvature), dtype, threads)
-        found = part if found is None else merge(stack([found, part]))
-        peaks = np.maximum(peaks, part_peaks)
-    assert found is not None
-    return found, peaks
+    def _sweep(self, dtype: np.dtype) -> tuple[Averages, Array]:
+        """Also give log₂ of the largest weight that each entry could have."""
+        store, count, ratios = self.store, self._shape[1], self.request.ratios
+        blocks, cutoff = math.ceil(count / LANES), CUTOFFS[dtype.itemsize]
+        # Short slabs keep tasks short, without the room that more segments' results would take.
+        row_ns = LANES * _pair_ns(store.d, store.k, *self._shape, np.dtype(float))
+        longest = max(int(LONGEST_TASK_NS / row_ns), tile_length(store.k))
+        found, peaks = None, np.array(-np.inf)
+        for rows in even_slices(store.count, min(longest, _SLAB_NUMBERS // (blocks * LANES))):
+            logs = self.weights.logs[rows]
+            factors = aligned_zeros((blocks, len(logs), LANES))
+            for tilt, ratio in enumerate(() if ratios is None else ratios):
+                factors[tilt // LANES, :, tilt % LANES] = self.call.shard.ratios[ratio, rows]
+            slab = Slab(store.samples, rows.start, logs, factors, np.empty(blocks * LANES), cutoff)
+            block_ns = LANES * len(logs) * _factor_ns(store.d)
+            run(partial(_fill_factors, slab, self._tilts), blocks, block_ns, self.threads)
+            part, part_peaks = _sweep_slab(slab, self.queries, count, dtype, self.threads)
+            found = part if found is None else merge(stack([found, part]))
+            peaks = np.maximum(peaks, part_peaks)
+        assert found is not None
+        return found, peaks
 
 
 def _fill_factors(slab: Slab, tilts: Exponents, start: int, stop: int) -> None:

@@ -1,11 +1,9 @@
-"""Sums over the samples that an index cannot rule out, and hands the rest to the dense kernel.
-
-Every choice here is made from the call's own inputs, so results do not depend on earlier calls.
-"""
+"""Sums over the samples that an index cannot rule out."""
 
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,21 +17,20 @@ from ..._kernels.score.pruned.projection import (
     project,
 )
 from ..._kernels.score.pruned.sums import Search, pruned_sums, workspace
-from ..._kernels.score.records import Averages, Exponents
+from ..._kernels.score.records import Averages
 from ..._kernels.score.scan.sums import Columns
 from ..._kernels.score.tally import TALLY_WIDTH
 from ..._runtime.exp import LN_2
 from ..._runtime.memory import aligned_zeros, odd_lines
 from ..._runtime.threads import LONGEST_TASK_NS, even_slices, run, usable_cores
 from ..._runtime.types import Array
-from ..averages import empty_averages, put
+from ..averages import empty_averages
 from ..exponents import select, value_at
-from ..protocol import Request
-from ..store import SampleStore, Weights
-from .dense import Dense
+from .dense import Dense, dense_ns
 from .index import bound_weights, build_index, room_to_project, slab_ends
-from .route import Method, Problem
-from .scan import by_column, by_tile, statistic_for, tolerable_cutoff
+from .route import Route
+from .scan import by_column, by_tile, scan_ns, statistic_for, tolerable_cutoff
+from .tasks import FEWEST_IN_LANES
 
 # The likeliest groups, tiles and samples that are searched for a first best exponent.
 _SHORTLISTS, _NARROW_SHORTLISTS = (8, 16, 6), (4, 6, 2)
@@ -43,8 +40,9 @@ _LIKELY_LENGTH = 0.7
 _SAMPLED_TILES, _LEAST_STRIDE = 24, 48
 # Queries that share the index's tiles, and whose directions stay in the second cache.
 _GROUP = 64
-# Two kernels fetch the samples twice, for about this share of a whole dense call.
-_SPLIT_COST = 0.08
+# Shares of a dense call, timed on images: what is left of it where pruning is the other choice, as
+# most of its second product is then skipped; and what fetching the samples a second time adds.
+_SPARSE_COST, _SPLIT_COST = 0.7, 0.08
 # Without the index: if over half of a few samples count for the sharpest queries, none can gain.
 _GLANCED, _SHARPEST = 32, 3
 # Trying to prune and failing should add under a fifth to a dense sum. So that must cost this
@@ -52,107 +50,93 @@ _GLANCED, _SHARPEST = 32, 3
 _LEAST_PLANS, _LEAST_NS = 10, 6e6
 
 
-class Pruned(Method):
-    """Bounds on principal axes drop the samples that cannot count. It suits low noise."""
+class Pruned(Route):
+    """Bounds on principal axes drop the samples that cannot count. It hands back dear queries."""
 
     name = "pruned"
 
-    def __init__(self, store: SampleStore, problem: Problem) -> None:
-        super().__init__(store, problem)
-        self._dense, self._cutoff = Dense(store, problem), tolerable_cutoff(store, problem)
+    def refusal(self) -> str | None:
+        if self.request.exact:
+            return "drops light samples"
+        trial_ns = _LEAST_NS + _LEAST_PLANS * self.call.size * self._plan_ns()
+        if self.settings.method != self.name and self._full_ns(self.call.size) < trial_ns:
+            return "is not worth trying on so short a call"
+        sharp = self.call.queries is None or self._any_sharp()
+        return None if sharp else "gains nothing where most samples count"
 
-    def prepare(self, weights: Weights, threads: int | None) -> None:
-        self._dense.prepare(weights, threads)
-
-    def query_ns(self, weights: Weights, queries: Exponents, threads: int | None) -> float:
-        dense_ns, size = self._dense.query_ns(weights, queries, threads), len(queries.curvature)
-        if not self._may_gain(weights, queries):
-            return dense_ns
-        some = select(queries, np.arange(0, size, math.ceil(size / 16)))
-        costs = self._plan(weights, some, Request(), threads)[1]
-        return float(np.minimum(costs + self._plan_ns(), dense_ns).mean())
-
-    def average(
-        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
-    ) -> Averages:
-        if not self._may_gain(weights, queries):
-            return self._dense.average(weights, queries, request, threads)
-        search, costs = self._plan(weights, queries, request, threads)
-        # The dense kernel takes the dearest queries, as many as makes the total least.
+    def cost(self) -> float:
+        size = self.call.size
+        if self.call.queries is None:
+            return size * self._plan_ns()
+        self._search, costs = self._plan()
+        self._costs = costs = np.resize(costs, size)
+        # It hands back the dearest queries, as many as makes the total least.
         order = np.argsort(-costs, kind="stable")
-        saved = np.append(0, np.cumsum(costs[order]))
-        dense_ns = self._dense.call_ns(np.arange(len(saved)))
-        saved[1:-1] -= _SPLIT_COST * dense_ns[-1]
-        count = int((dense_ns - saved).argmin())
-        handed, kept = np.sort(order[:count]), order[count:]
-        if not len(kept):
-            return self._dense.average(weights, queries, request, threads)
-        out = self._sum(weights, search, kept, costs, threads)
-        if count:
-            some = select(queries, handed), request.select(handed)
-            put(out, handed, self._dense.average(weights, *some, threads))
-        return out
+        saved, full_ns = np.append(0, np.cumsum(costs[order])), self._full_ns(np.arange(size + 1))
+        saved[1:-1] -= _SPLIT_COST * full_ns[-1]
+        count = int((full_ns - saved).argmin())
+        self._handed, self._kept = np.sort(order[:count]), order[count:]
+        if count == size:
+            return math.inf
+        return size * self._plan_ns() + costs[self._kept].sum() + full_ns[count] / _SPARSE_COST
 
-    def _may_gain(self, weights: Weights, queries: Exponents) -> bool:
-        """Say whether a call is worth the index, without building it."""
-        some = np.s_[:: math.ceil(self.store.count / _GLANCED)]
+    def prepare(self) -> None:
+        Dense(self.call).prepare()  # the index waits for a call that can gain from it
+
+    def _full_ns(self, queries: Any) -> Any:
+        """Estimate the cost of some queries on the cheaper route that prunes nothing."""
+        in_lanes = _SPARSE_COST * dense_ns(self.store, self.settings.dtype, queries)
+        return np.where(
+            queries < FEWEST_IN_LANES, queries * scan_ns(self.store, self.store.k), in_lanes
+        )
+
+    def _any_sharp(self) -> bool:
+        """Say whether a call could gain from the index, without building it."""
+        some, queries = np.s_[:: math.ceil(self.store.count / _GLANCED)], self.queries
         points = self.store.point_layouts.once("glance", lambda: self.store.points(some))
+        depth = tolerable_cutoff(self.store, self.settings) * LN_2
         for query in np.argsort(-queries.curvature, kind="stable")[:_SHARPEST]:
-            logs = weights.logs[some] + value_at(select(queries, query), points)
-            if 2 * np.count_nonzero(logs > logs.max() - self._cutoff * LN_2) <= len(logs) + 1:
+            logs = self.weights.logs[some] + value_at(select(queries, query), points)
+            if 2 * np.count_nonzero(logs > logs.max() - depth) <= len(logs) + 1:
                 return True
         return False
 
-    def _index(self, threads: int | None) -> Index:
-        return self.store.point_layouts.once(Index, lambda: build_index(self.store, threads))
-
-    def _plan(
-        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
-    ) -> tuple[Search, Array]:
+    def _plan(self) -> tuple[Search, Array]:
         """Seed the queries, and estimate the nanoseconds that each will take."""
-        store, index, size = self.store, self._index(threads), len(queries.curvature)
-        weight_bounds = weights.derived(Index, partial(bound_weights, index))
-        statistic = statistic_for(store, request, self._cutoff)
+        store, queries, top = self.store, self.queries, self.request.top
+        index = store.point_layouts.once(Index, lambda: build_index(store, self.threads))
+        bounds, size = self.weights.derived(Index, partial(bound_weights, index)), len(queries[0])
+        statistic = statistic_for(store, self.request, tolerable_cutoff(store, self.settings))
         probes = _room_for_probes(index, store.d, size)
-        search = Search(
-            store.samples,
-            weights.logs,
-            index,
-            weight_bounds,
-            queries,
-            probes,
-            statistic,
-            request.top,
-        )
+        logs = self.weights.logs
+        search = Search(store.samples, logs, index, bounds, queries, probes, statistic, top)
         tiles = len(index.positions) // TILE
         stride = min(max(tiles // _SAMPLED_TILES, _LEAST_STRIDE), tiles)
         counts = np.zeros((size, 2 + len(index.axes.ends)))
         guesses = probes._replace(
             features=np.empty_like(probes.features), modes=np.empty_like(probes.modes)
         )
-        group = _group_size(size, threads)
+        group = _group_size(size, self.threads)
 
         def task(start: int, stop: int) -> None:
-            work = workspace(store.d, store.k, group)
-            lists = _shortlists(self._by_column(), request.top)
+            work, lists = workspace(store.d, store.k, group), _shortlists(self._by_column(), top)
             for first in range(start * group, stop * group, group):
                 last = min(first + group, size)
                 _fill_probes(search, guesses, first, last)
                 seed(search, guesses, lists, work, first, last)
                 count_survivors(search, work, stride, counts, first, last)
 
-        run(task, math.ceil(size / group), group * self._plan_ns(), threads)
-        shares = counts / len(range(stride // 2, tiles, stride))
-        return search, tiles * (
-            0.5 * index.features.shape[1] + (shares * self._stage_ns(index)).sum(axis=1)
-        )
+        run(task, math.ceil(size / group), group * self._plan_ns(), self.threads)
+        stages = counts / len(range(stride // 2, tiles, stride)) * self._stage_ns(index)
+        return search, tiles * (0.5 * index.features.shape[1] + stages.sum(axis=1))
 
     def _plan_ns(self) -> float:
+        """One query's plan: fitted to its times on images, and on normals in 4 to 64 dimensions."""
         d, axes = self.store.d, slab_ends(self.store.count, self.store.d)[-1]
         return (10_000 if self._by_column() else 15_000) + d * (10 + 0.03 * axes)
 
     def _stage_ns(self, index: Index) -> Array:
-        """Give the cost of a tile with any sample left, then of a sample left at each stage."""
+        """A tile with any sample left, then a sample left at each stage: fitted to the same."""
         d, k = self.store.d, self.store.k
         if self._by_column():
             return np.array([TILE * (2.6 + 0.22 * (d + k)), 0, 0])
@@ -164,50 +148,31 @@ class Pruned(Method):
         """Say whether to add whole tiles, where the first slab is the whole sample."""
         return self.store.d <= SLAB_UNIT and not self.store.wide
 
-    def _sum(
-        self, weights: Weights, search: Search, kept: Array, costs: Array, threads: int | None
-    ) -> Averages:
-        store, size, columns = self.store, len(search.queries.curvature), None
+    def run(self) -> tuple[Averages, Array]:
+        store, size, columns = self.store, self.call.size, None
+        search, kept, costs = self._search, self._kept, self._costs
         if self._by_column():
             positions = search.layout.positions
             values = store.layouts.once(Index, lambda: by_column(store, TILE, positions))
-            logs = weights.derived(
+            logs = self.weights.derived(
                 Columns, lambda logs: by_tile(logs[positions[: len(logs)]], TILE)
             )
             columns = Columns(values, logs, positions.reshape(-1, TILE))
         out, tallies = empty_averages(size, store.k, search.top), np.empty((size, TALLY_WIDTH))
-        groups = _groups(kept, search.probes.near_slots, costs, threads)
+        groups = _groups(kept, search.probes.near_slots, costs, self.threads)
         group, extent = max(map(len, groups)), len(search.layout.tile_boxes)
 
         def task(start: int, stop: int) -> Iterator[None]:
-            work = workspace(store.d, store.k, group)
+            kernel, work = partial(pruned_sums, search, columns), workspace(store.d, store.k, group)
             if not stop:
-                pruned_sums(search, columns, kept[:0], work, tallies, out, 0, 0)
+                kernel(kept[:0], work, tallies, out, 0, 0)
             for members in groups[start:stop]:
-                for part in even_slices(
-                    extent, int(extent * LONGEST_TASK_NS / costs[members].sum())
-                ):
-                    yield pruned_sums(
-                        search, columns, members, work, tallies, out, part.start, part.stop
-                    )
+                longest = int(extent * LONGEST_TASK_NS / costs[members].sum())
+                for part in even_slices(extent, longest):
+                    yield kernel(members, work, tallies, out, part.start, part.stop)
 
-        run(task, len(groups), float(costs[kept].sum()) / len(groups), threads)
-        return out
-
-
-class DenseOrPruned(Pruned):
-    """What ``"auto"`` falls back on: the dense kernel, pruning the calls that are large enough."""
-
-    name = Dense.name
-
-    @staticmethod
-    def suits(problem: Problem) -> bool:
-        return True
-
-    def _may_gain(self, weights: Weights, queries: Exponents) -> bool:
-        size = len(queries.curvature)
-        large = self._dense.call_ns(size) >= _LEAST_NS + _LEAST_PLANS * size * self._plan_ns()
-        return bool(large) and super()._may_gain(weights, queries)
+        run(task, len(groups), float(costs[kept].sum()) / len(groups), self.threads)
+        return out, self._handed
 
 
 def _group_size(size: int, threads: int | None) -> int:

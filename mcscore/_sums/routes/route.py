@@ -1,56 +1,70 @@
-"""The interface that every method meets."""
+"""The interface that every route meets."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ..._kernels.score.records import Averages, Exponents
-from ..protocol import Request
-from ..store import SampleStore, Weights
+from ..._runtime.types import Array
+from ..averages import empty_averages
+from ..protocol import MEANS, AtOnce, Request, Settings, Total
+from ..store import Shard
+
+NOTHING = np.empty(0, np.int64)
 
 
-class Problem(NamedTuple):
-    """What is known of the samples before anything is built."""
+class Call(NamedTuple):
+    """A sum to do. Its request has positions for rows.
 
-    size: int  # the number of samples
-    d: int
-    gradients: bool
-    dtype: np.dtype
-    rtol: float
-
-
-class Method(ABC):
-    """A layout of the samples that serves every exponent and every set of weights.
-
-    To add one, subclass this in a file of its own, and list it in `choice`.
+    While only its cost is asked, ``queries`` may be a few that stand for all, or None.
     """
 
-    name: str  # what an estimator's ``method`` reports
+    shard: Shard
+    settings: Settings
+    size: int  # the number of queries
+    queries: Exponents | None = None
+    request: Request = MEANS
+    tilts: Exponents | None = None  # in a sweep, where the request has a log ratio for each tilt
 
-    def __init__(self, store: SampleStore, problem: Problem) -> None:
-        self.store, self.problem = store, problem
 
-    @staticmethod
-    def refusal(problem: Problem) -> str | None:
-        """Say why the method cannot serve, in words that follow its name."""
+class Route(ABC):
+    """One way to do one call. It must choose from the call alone, so that results repeat.
+
+    Whatever it builds goes in the memos of the store or the weights, for later calls.
+    """
+
+    name: ClassVar[str]
+    sweeps: ClassVar[bool] = False  # whether it is for calls with tilts, or for those without
+
+    def __init__(self, call: Call) -> None:
+        self.call, self.request, self.settings = call, call.request, call.settings
+        self.store, self.weights, self.threads, _ = call.shard
+
+    @property
+    def queries(self) -> Exponents:
+        assert self.call.queries is not None
+        return self.call.queries
+
+    def refusal(self) -> str | None:
+        """Say why the route cannot take the call, if so."""
         return None
 
-    @staticmethod
-    def suits(problem: Problem) -> bool:
-        """Say whether ``"auto"`` should take this method, if it has not taken an earlier one."""
-        return False
-
     @abstractmethod
-    def prepare(self, weights: Weights, threads: int | None) -> None:
+    def cost(self) -> float:
+        """Estimate the nanoseconds that the call would take on one AVX2 core."""
+
+    def run(self) -> tuple[Averages, Array]:
+        """Give the averages, and the numbers of those that are handed back undone.
+
+        A sweep's go tilt by tilt. The top weights may be in any order.
+        """
+        count = self.call.size * (1 if self.call.tilts is None else len(self.call.tilts.curvature))
+        return empty_averages(count, self.store.k, self.request.top), np.arange(count)
+
+    def prepare(self) -> None:  # noqa: B027
         """Build now what every call with these weights would need."""
 
-    @abstractmethod
-    def query_ns(self, weights: Weights, queries: Exponents, threads: int | None) -> float:
-        """Estimate the cost of one of these queries with its ESS, in nanoseconds on one core."""
-
-    @abstractmethod
-    def average(
-        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
-    ) -> Averages:
-        """As `Sums.average`, but with positions for rows, and the top weights in any order."""
+    def at_once(self, total: Total) -> AtOnce | None:
+        """Give a way to answer points under a tilt with no exponents made, if there is one."""
+        return None

@@ -20,9 +20,9 @@ from ..._runtime.memory import aligned_zeros
 from ..._runtime.threads import even_slices
 from ..._runtime.types import Array
 from ..averages import shares_of
-from ..protocol import Request
+from ..protocol import Request, Settings
 from ..store import BATCH_NUMBERS, SampleStore, Weights
-from .route import Problem
+from .route import NOTHING, Route
 from .tasks import count_segments, run_segments
 
 # A multiple of every vector width; long enough to hide the sum across lanes that ends a tile.
@@ -31,21 +31,27 @@ _TILE = 384
 _CACHED_BYTES, _PARTIAL_NUMBERS = 2**18, 2**18
 # Wide samples whose exponents are found between two chances of an interrupt.
 _WIDE_BATCH_NUMBERS = 2**25
-_NO_PAIRS, _NO_ROWS = np.empty((0, 2), np.int64), np.empty(0, np.int64)
-_NO_DIRECTIONS = np.empty((0, 0))
+# Second moments may be far smaller than rounding in the first, so they drop almost nothing.
+_DEEP_CUTOFF = 500.0
+_NO_PAIRS, _NO_DIRECTIONS = np.empty((0, 2), np.int64), np.empty((0, 0))
 
 
-def rounding_cutoff(store: SampleStore, problem: Problem) -> float:
+def rounding_cutoff(store: SampleStore, settings: Settings) -> float:
     """Give the depth, in binary orders, below which all weights together are mere rounding."""
     # No sample is more than √N spreads from the mean.
-    return 1.5 * math.log2(store.count) - math.log2(np.finfo(problem.dtype).eps)
+    return 1.5 * math.log2(store.count) - math.log2(np.finfo(settings.dtype).eps)
 
 
-def tolerable_cutoff(store: SampleStore, problem: Problem) -> float:
+def tolerable_cutoff(store: SampleStore, settings: Settings) -> float:
     """Give the depth below which all weights together move a mean by half the tolerance."""
     reach, most = float((store.box[1] - store.box[0]).max()), 2 * math.sqrt(store.count)
     spreads = reach / store.spread if 0 < reach < most * store.spread else most
-    return max(math.log2(2 * store.count * spreads) - math.log2(problem.rtol), 16.0)
+    return max(math.log2(2 * store.count * spreads) - math.log2(settings.rtol), 16.0)
+
+
+def usual_cutoff(store: SampleStore, settings: Settings) -> float:
+    """Give the depth for a full sum. Dropping more pays only where it saves long products."""
+    return (tolerable_cutoff if store.wide else rounding_cutoff)(store, settings)
 
 
 def statistic_for(store: SampleStore, request: Request, cutoff: float) -> Statistic:
@@ -57,68 +63,74 @@ def statistic_for(store: SampleStore, request: Request, cutoff: float) -> Statis
         directions = np.array(request.directions, order="C")
     elif request.centers is not None:
         pairs = np.arange(store.k).repeat(2).reshape(-1, 2)
-    exclude = _NO_ROWS if request.exclude is None else request.exclude
-    return Statistic(centers, pairs, 1.0, cutoff, exclude, request.entropy, directions)
+    exclude, power = request.allowed.exclude if request.allowed else NOTHING, float(request.power)
+    return Statistic(centers, pairs, power, cutoff, exclude, request.entropy, directions)
 
 
 def scan_ns(store: SampleStore, k: int) -> float:
-    """Estimate the cost of one query with k values, where memory is the limit."""
+    """Estimate one query with k values: a line through times at d = 2 to 784, out of cache."""
     return store.count * (0.8 + 0.15 * (store.d + k))
 
 
-def scan(
-    store: SampleStore,
-    weights: Weights,
-    queries: Exponents,
-    statistic: Statistic,
-    top: int,
-    threads: int | None,
-) -> Averages:
-    """Average a statistic. For wide samples, any pairs must be of each value with itself."""
-    size, k = len(queries.curvature), len(statistic.pairs) or store.k
-    query_ns = scan_ns(store, k)
-    tiles = store.count if store.wide else math.ceil(store.count / _TILE)
-    segments = count_segments(size, query_ns, tiles, size * k)
-    if size > 1:  # queries take turns on a segment, which they find in cache if it is small
-        cached = 8 * store.count * store.k // _CACHED_BYTES
-        segments = max(segments, min(cached, _PARTIAL_NUMBERS // (size * (k + top)), tiles))
-    if store.wide:
-        kernel, room = partial(row_sums, store.samples, weights.logs), store.k
-    else:
-        numbered = bool(top or len(statistic.exclude))
-        kernel, room = partial(column_sums, _columns(store, weights, numbered)), _TILE
+class Scan(Route):
+    """It refuses nothing, and alone is exact."""
 
-    def task(out: Averages, start: int, stop: int) -> None:
-        work = np.empty(TALLY_WIDTH), aligned_zeros((room,))
-        kernel(statistic, queries, *work, out, segments, start, stop)
+    name = "scan"
 
-    return run_segments(task, (segments, size, k, top), segments * size, size * query_ns, threads)
+    def cost(self) -> float:
+        return self.call.size * scan_ns(self.store, self.store.k)
 
+    def run(self) -> tuple[Averages, Array]:
+        store, request = self.store, self.request
+        cutoff = _DEEP_CUTOFF if request.exact else usual_cutoff(store, self.settings)
+        statistic = statistic_for(store, request, cutoff)
+        if request.columns is None:
+            return self._scan(statistic), NOTHING
+        columns, pairs = np.array(request.columns), np.triu_indices(len(request.columns))
+        if store.wide:  # whose kernel multiplies each value only with itself
+            return self._scan(statistic)._replace(mean=self._scatter(columns, pairs)), NOTHING
+        return self._scan(statistic._replace(pairs=columns[np.column_stack(pairs)])), NOTHING
 
-def scatter(
-    store: SampleStore,
-    weights: Weights,
-    queries: Exponents,
-    request: Request,
-    columns: Array,
-    power: int,
-) -> Array:
-    """Give the scatter of k of the values about the centres, (M, k, k), by matrix products."""
-    assert request.centers is not None
-    k = len(columns)
-    out = np.zeros((len(request.centers), k, k))
-    for query, center in enumerate(request.centers):
-        logs = np.concatenate(list(exponents(store, weights, queries, query)))
-        if request.exclude is not None and request.exclude[query] >= 0:
-            logs[request.exclude[query]] = -np.inf
-        with np.errstate(invalid="ignore"):
-            roots = np.sqrt(shares_of(power * logs))
-        positions = np.flatnonzero(roots > 1e-75)
-        for part in even_slices(len(positions), max(BATCH_NUMBERS // store.k, k // 4)):
-            gaps = store.values(positions[part])[:, columns] - center[columns]
-            gaps *= roots[positions[part], None]
-            out[query] += gaps.T @ gaps
-    return out
+    def _scan(self, statistic: Statistic) -> Averages:
+        store, size, top = self.store, self.call.size, self.request.top
+        k = len(statistic.pairs) or store.k
+        query_ns = scan_ns(store, k)
+        tiles = store.count if store.wide else math.ceil(store.count / _TILE)
+        segments = count_segments(size, query_ns, tiles, size * k)
+        if size > 1:  # queries take turns on a segment, which they find in cache if it is small
+            cached = 8 * store.count * store.k // _CACHED_BYTES
+            segments = max(segments, min(cached, _PARTIAL_NUMBERS // (size * (k + top)), tiles))
+        if store.wide:
+            kernel, room = partial(row_sums, store.samples, self.weights.logs), store.k
+        else:
+            numbered = bool(top or self.request.allowed)
+            kernel, room = partial(column_sums, _columns(store, self.weights, numbered)), _TILE
+
+        def task(out: Averages, start: int, stop: int) -> None:
+            work = np.empty(TALLY_WIDTH), aligned_zeros((room,))
+            kernel(statistic, self.queries, *work, out, segments, start, stop)
+
+        shape = segments, size, k, top
+        return run_segments(task, shape, segments * size, size * query_ns, self.threads)
+
+    def _scatter(self, columns: Array, pairs: tuple[Array, ...]) -> Array:
+        """Average the products of pairs of columns about the centres, by matrix products."""
+        store, request, k = self.store, self.request, len(columns)
+        assert request.centers is not None
+        out = np.empty((self.call.size, len(pairs[0])))
+        for query, center in enumerate(request.centers):
+            logs = np.concatenate(list(exponents(store, self.weights, self.queries, query)))
+            if request.allowed:
+                request.allowed.restrict(logs, query)
+            with np.errstate(invalid="ignore"):
+                roots = np.sqrt(shares_of(request.power * logs))
+            positions, scatter = np.flatnonzero(roots > 1e-75), np.zeros((k, k))
+            for part in even_slices(len(positions), max(BATCH_NUMBERS // store.k, k // 4)):
+                gaps = store.values(positions[part])[:, columns] - center[columns]
+                gaps *= roots[positions[part], None]
+                scatter += gaps.T @ gaps
+            out[query] = scatter[pairs]
+        return out
 
 
 def exponents(

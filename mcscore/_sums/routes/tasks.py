@@ -1,7 +1,4 @@
-"""Cuts a sum over queries and samples into tasks.
-
-Costs throughout are nanoseconds on one AVX2 core, fitted to ``bench/``. Only their ratios choose.
-"""
+"""Cuts a sum over queries and samples into tasks."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..._kernels.score.records import Averages, Exponents
-from ..._kernels.score.tree.build import Tree
+from ..._kernels.score.tree.build import Tree as Nodes
 from ..._kernels.score.tree.nodes import SCALE, SUMS_WIDTH, TOTAL
 from ..._kernels.score.tree.walk import tree_sums, workspace
 from ..._runtime.exp import LN_2, LOG2_E
@@ -16,18 +16,16 @@ from ..._runtime.types import Array
 from ..._runtime.vector import LANES
 from ..averages import empty_averages
 from ..bulk import center_and_spread, surveyed
-from ..protocol import Request
 from ..store import SampleStore, Weights
-from .pruned import DenseOrPruned
-from .route import Method, Problem
+from .route import NOTHING, Route
 from .tasks import ENOUGH_TASKS
 from .tree_build import LEAF, split, weigh
 
 _MOST_DIMENSIONS = 3
 # By item size and dimension: the sample count from which the tree is the safer choice over all
 # noise levels, counting its build against 10,000 queries.
-_SUITS_FROM = {8: {1: 320, 2: 1_500, 3: 25_000}, 4: {1: 1_100, 2: 4_500, 3: 25_000}}
-# By dimension: a walk's cost in a large tree, at a usual noise level.
+_PAYS_FROM = {8: {1: 320, 2: 1_500, 3: 25_000}, 4: {1: 1_100, 2: 4_500, 3: 25_000}}
+# By dimension: a walk's time in ``bench/test_tree.py``, on a million samples at a usual σ.
 _WALK_NS = {1: 900, 2: 7_000, 3: 150_000}
 # A log weight that no exponent can make up for, and that sums of nodes can take where −inf fails.
 _NO_WEIGHT = -1e300
@@ -44,38 +42,43 @@ _SPACED_BITS = {
 }
 
 
-class KDTree(Method):
+def unfit_for(d: int, gradients: bool) -> str | None:
+    """Say why no tree can be built, in words that follow its name."""
+    if d > _MOST_DIMENSIONS:
+        return f"is for at most {_MOST_DIMENSIONS} dimensions, and the samples have {d}"
+    return "does not take grad_log_p" if gradients else None
+
+
+def pays(count: int, d: int, dtype: np.dtype) -> bool:
+    """Say whether there are enough samples to repay its build."""
+    return count >= _PAYS_FROM[dtype.itemsize][d]
+
+
+class Tree(Route):
     """A k-d tree whose large nodes answer from their moments."""
 
     name = "tree"
 
-    @staticmethod
-    def refusal(problem: Problem) -> str | None:
-        if problem.d > _MOST_DIMENSIONS:
-            return f"is for at most {_MOST_DIMENSIONS} dimensions, and the samples have {problem.d}"
-        return "does not take grad_log_p" if problem.gradients else None
+    def refusal(self) -> str | None:
+        request = self.request
+        if request.exact or request.centers is not None or self.store.k > self.store.d:
+            return "gives only the samples' mean, to within rtol"
+        singly = request.entropy or request.top or request.allowed
+        return "knows nothing of single samples" if singly else None
 
-    @staticmethod
-    def suits(problem: Problem) -> bool:
-        return problem.size >= _SUITS_FROM[problem.dtype.itemsize][problem.d]
+    def cost(self) -> float:
+        return self.call.size * (1 + self.request.ess) * _walk_ns(self.store.count, self.store.d)
 
-    def prepare(self, weights: Weights, threads: int | None) -> None:
-        self._walker(threads).weighed(weights, 1, threads)
+    def prepare(self) -> None:
+        self._walker().weighed(self.weights, 1, self.threads)
 
-    def query_ns(self, weights: Weights, queries: Exponents, threads: int | None) -> float:
-        return 2 * _walk_ns(self.store.count, self.store.d)
+    def run(self) -> tuple[Averages, Array]:
+        found = self._walker().average(self.weights, self.queries, self.request.ess, self.threads)
+        return found, NOTHING
 
-    def average(
-        self, weights: Weights, queries: Exponents, request: Request, threads: int | None
-    ) -> Averages:
-        if request.plain and self.store.k == self.store.d:
-            return self._walker(threads).average(weights, queries, request.ess, threads)
-        # Moments say nothing of single samples, or of other values at them.
-        return DenseOrPruned(self.store, self.problem).average(weights, queries, request, threads)
-
-    def _walker(self, threads: int | None) -> "_Walker":
-        make = partial(_Walker, self.store, self.problem.rtol, threads)
-        return self.store.point_layouts.once(KDTree, make)
+    def _walker(self) -> "_Walker":
+        make = partial(_Walker, self.store, self.settings.rtol, self.threads)
+        return self.store.point_layouts.once(Tree, make)
 
 
 def _walk_ns(count: int, d: int) -> float:
@@ -118,10 +121,10 @@ class _Walker:
         log_total = scale * LN_2 + np.log(total)
         return empty_averages(len(sums), 0)._replace(log_total=log_total, ess=effective, mean=mean)
 
-    def weighed(self, weights: Weights, power: int, threads: int | None) -> Tree:
+    def weighed(self, weights: Weights, power: int, threads: int | None) -> Nodes:
         """Give the tree with the weights raised to ``power``."""
 
-        def make(logs: Array) -> Tree:
+        def make(logs: Array) -> Nodes:
             if power > 1 and not logs.any():
                 return self.weighed(weights, 1, threads)
             ordered = aligned_zeros(self._points.shape[1:])
@@ -130,7 +133,7 @@ class _Walker:
                 ordered[: self._count] = logs * (power * LOG2_E)
             return weigh(self._skeleton, self._points, ordered, threads)
 
-        return weights.derived((KDTree, power), make)
+        return weights.derived((Tree, power), make)
 
     def _visiting_order(self, anchors: Array) -> Array:
         """Order queries along a Z-curve, so that a packet's need the same nodes."""
@@ -146,7 +149,7 @@ class _Walker:
             keys |= spaced[cells.astype(np.intp)] << axis
         return np.argsort(keys, kind="stable")
 
-    def _walk(self, tree: Tree, queries: Exponents, order: Array, threads: int | None) -> Array:
+    def _walk(self, tree: Nodes, queries: Exponents, order: Array, threads: int | None) -> Array:
         size, d = queries.anchor.shape
         # In three dimensions a few queries are already worth several threads.
         sums = np.empty((size, SUMS_WIDTH))

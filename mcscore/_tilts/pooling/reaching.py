@@ -11,7 +11,7 @@ from ..._sampling.tempering.potential import Potential
 from ..._sampling.tempering.smc import Run
 from ..._sums.exponents import tilt_at, value_at
 from ..._sums.store import SampleStore
-from ..summary import Tilts
+from ..tilts import Tilts
 from .sets import Sets
 
 # The distance between new sets, in standard deviations of their log ratio. Two normal sets then

@@ -1,0 +1,34 @@
+"""A fixture that shows which routes did the work."""
+
+import pytest
+
+from mcscore._sums.routes import planner, small
+
+
+@pytest.fixture
+def routes(monkeypatch):
+    """List each route that ran, with the number of answers that it gave and did not hand back.
+
+    Exact passes, and those with no noise and no s, such as a linear tilt's total, are left out.
+    """
+    events, answer = [], small._answer
+
+    def recorded(run):
+        def wrapper(route):
+            out, back = run(route)
+            if not route.request.exact and route.queries.curvature.any():
+                events.append((route.name, len(out.ess) - len(back)))
+            return out, back
+
+        return wrapper
+
+    def at_once(*arguments):
+        out = answer(*arguments)
+        events.append(("small", 0 if out is None else len(out)))
+        return out
+
+    runs = {kind: kind.run for kinds in planner.METHODS.values() for kind in kinds}
+    for kind, run in runs.items():
+        monkeypatch.setattr(kind, "run", recorded(run), raising=False)
+    monkeypatch.setattr(small, "_answer", at_once)
+    return events
