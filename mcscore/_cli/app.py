@@ -1,22 +1,26 @@
-"""The commands and their options. Each imports its work late, so that ``--help`` is quick."""
+"""The commands and their options."""
 
 import io
 import os
 import sys
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from .. import __version__
 from .._validation.checks import check_choice
-
-if TYPE_CHECKING:
-    from ..io._table import Dialect
-    from .grid import TiltOptions
-    from .source import Source
+from ..io._table import make_dialect
+from .bench import run_bench
+from .grid import tilt_options
+from .output import tell
+from .sample import run_sample
+from .selection import Selection
+from .source import Source
+from .summary import run_summary
+from .sweep import run_sweep
 
 _EXTRAS = {"matplotlib": "plot", "pyarrow": "parquet", "dask": "dask", "distributed": "dask"}
 _EXTRAS |= dict.fromkeys(["xarray", "h5netcdf", "h5py"], "netcdf")
@@ -150,9 +154,12 @@ def sweep(
     smooth: Smooth = False,
 ) -> None:
     """Estimate the score at many points, for every tilt and noise level."""
-    source, tilts = _source_and_tilts(locals())
-    from .sweep import run_sweep
-
+    tilts = tilt_options(v, s, prior, new_prior, smooth)
+    selection = Selection(
+        columns or [], weights, log_weights, standardize, report or [], chain, independent
+    )
+    dialect = make_dialect(sep, decimal, encoding, skip, header)
+    source = Source(samples, dialect, selection, scheduler, images)
     run_sweep(source, tilts, quantiles, sigma, points, grid, out, plot)
 
 
@@ -183,10 +190,12 @@ def summary(
     independent: Independent = False,
 ) -> None:
     """Show what each tilt changes, and whether the samples can tell."""
-    source, tilts = _source_and_tilts(locals())
-    from .summary import run_summary
-
-    run_summary(source, tilts, quantiles, out, plot)
+    tilts = tilt_options(v, s, prior, new_prior)
+    selection = Selection(
+        columns or [], weights, log_weights, standardize, report or [], chain, independent
+    )
+    dialect = make_dialect(sep, decimal, encoding, skip, header)
+    run_summary(Source(samples, dialect, selection, scheduler), tilts, quantiles, out, plot)
 
 
 @app.command()
@@ -233,9 +242,10 @@ def sample(
     smooth: Smooth = False,
 ) -> None:
     """Make points from a tilted distribution, by reverse diffusion."""
-    source, tilts = _source_and_tilts(locals())
-    from .sample import run_sample
-
+    tilts = tilt_options(v, s, prior, new_prior, smooth)
+    selection = Selection(columns or [], weights, log_weights, standardize, [])
+    dialect = make_dialect(sep, decimal, encoding, skip, header)
+    source = Source(samples, dialect, selection, images=images)
     if sigma_min is not None and not 0 < sigma_min < 1:
         raise ValueError(f"--sigma-min must be between 0 and 1; found {sigma_min:g}")
     check_choice("--method", method, ("ode", "sde"))
@@ -279,9 +289,9 @@ def roll(
     ] = None,
 ) -> None:
     """Find a classifier's threshold and rates at a fixed false-positive rate."""
-    dialect = _dialect(locals())
     from .roll import run_roll
 
+    dialect = make_dialect(sep, decimal, encoding, skip, header)
     names = [scores, labels] if weights is None else [scores, labels, weights]
     options = {"smoothing": smoothing, "normalize": normalize, "fix": fix}
     run_roll(table, dialect, names, positive, alpha, bandwidth, out, plot, confidence, **options)
@@ -308,10 +318,9 @@ def bench(
     images: Images = False,
 ) -> None:
     """Time a sweep beside estimation tilt by tilt, on this machine."""
-    source = _source(locals())
-    from .bench import run_bench
-
-    run_bench(source, tilts, points, sigma)
+    selection = Selection(columns or [], weights, log_weights, standardize, [])
+    dialect = make_dialect(sep, decimal, encoding, skip, header)
+    run_bench(Source(samples or [], dialect, selection, images=images), tilts, points, sigma)
 
 
 @app.command("compile")
@@ -322,43 +331,8 @@ def compile_() -> None:
     run_compile()
 
 
-def _dialect(given: dict[str, Any]) -> "Dialect":
-    from ..io._table import make_dialect
-
-    return make_dialect(*(given[name] for name in ("sep", "decimal", "encoding", "skip", "header")))
-
-
-def _source(given: dict[str, Any], priors: tuple[str, ...] = ()) -> "Source":
-    from .selection import Selection
-    from .source import Source
-
-    chains = given.get("chain"), given.get("independent", True)
-    if all(chains):
-        raise ValueError("give --chain or --independent, not both")
-    weights, report = (given["weights"], given["log_weights"]), given.get("report") or []
-    selection = Selection(
-        given["columns"] or [], *weights, given["standardize"], report, priors, *chains
-    )
-    where = given.get("scheduler"), given.get("images", False)
-    return Source(given["samples"] or [], _dialect(given), selection, *where)
-
-
-def _source_and_tilts(given: dict[str, Any]) -> "tuple[Source, TiltOptions]":
-    from .grid import TiltOptions
-    from .priors import parse_priors
-
-    priors = parse_priors(given["prior"] or [], given["new_prior"] or [])
-    smooth = given.get("smooth", False)
-    if smooth and any(len(values) > 1 for prior in priors.new for values in prior.values):
-        raise ValueError("with --smooth, --new-prior takes one value for each parameter")
-    source = _source(given, tuple(prior.column for prior in priors.new))
-    return source, TiltOptions(given["v"] or [], given["s"], priors, smooth)
-
-
 def main() -> None:
     """Run the command line. A user's mistake gets one message and exit status 2."""
-    from .output import tell
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -374,5 +348,5 @@ def main() -> None:
             "error", f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error
         )
     except (ValueError, MemoryError) as error:
-        tell("error", str(error) or "out of memory")
+        tell("error", error if str(error) else "out of memory")
     sys.exit(2)

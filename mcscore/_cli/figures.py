@@ -14,11 +14,11 @@ from .. import plot
 from .._models.model import ScoreModel
 from .._runtime.types import Array
 from .._validation.reliability import ReliabilityWarning
+from .described import BAND, Described
 from .grid import Grid
 from .output import printable, whole_file
 from .selection import Samples
 from .specs import noised_limits
-from .summary import BAND, Described
 
 _MOST_TILTS, _MOST_SIGMAS, _MOST_MEANS = 5, 3, 12
 _DRAWS = 1_000  # of each tilt, to choose the axis limits
@@ -75,12 +75,7 @@ def save_fields(
             )
             for ax, sigma in zip(panels, sigmas, strict=True):
                 plot.score_field(
-                    models[t],
-                    sigma,
-                    ax=ax,
-                    columns=columns,
-                    names=labels,
-                    limits=limits,
+                    models[t], sigma, ax=ax, columns=columns, names=labels, limits=limits
                 )
                 box = {"facecolor": "white", "edgecolor": "none", "pad": 2}
                 ax.text(0.03, 0.97, f"σ = {sigma:.3g}", transform=ax.transAxes, va="top", bbox=box)
@@ -124,15 +119,8 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
     curves = [(model, {"color": "0.2", "lw": 2, "label": "before"})]
     for t in _spaced(len(grid.s), _MOST_DENSITIES):
         label = ", ".join(f"{values[t]:.3g}" for values in _varying(grid).values()) or f"tilt {t}"
-        curves.append(
-            (
-                grid.apply(model, t),
-                {
-                    "ls": "-" if reliable[t] else ":",
-                    "label": f"after: {label}" + ", unreliable" * (not reliable[t]),
-                },
-            )
-        )
+        label = f"after: {label}" + ", unreliable" * (not reliable[t])
+        curves.append((grid.apply(model, t), {"ls": "-" if reliable[t] else ":", "label": label}))
     weights, order = np.exp([np.asarray(each.log_weights) for each, _ in curves]), x.argsort()
     ends = x[order[weights.mean(axis=0)[order].cumsum().searchsorted([0.001, 0.998])]]
     edges = np.histogram_bin_edges([], _BINS, tuple(ends))

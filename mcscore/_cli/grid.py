@@ -7,7 +7,7 @@ import numpy as np
 from .._models.model import ScoreModel
 from .._runtime.types import Array
 from .._validation.checks import MOST_TILTS, check_result_size
-from .priors import PriorChanges, prior_ratios
+from .priors import PriorChanges, parse_priors, prior_ratios
 from .selection import EVERY_PIXEL, Samples
 from .specs import parse_spec, parse_tilts
 
@@ -19,6 +19,16 @@ class TiltOptions(NamedTuple):
     s: str
     priors: PriorChanges
     smooth: bool
+
+
+def tilt_options(
+    v: list[str] | None, s: str, old: list[str] | None, new: list[str] | None, smooth: bool = False
+) -> TiltOptions:
+    """Read and check the options."""
+    priors = parse_priors(old or [], new or [])
+    if smooth and any(len(values) > 1 for prior in priors.new for values in prior.values):
+        raise ValueError("with --smooth, --new-prior takes one value for each parameter")
+    return TiltOptions(v or [], s, priors, smooth)
 
 
 class Grid(NamedTuple):

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .._runtime.types import Array
+from ..io._messages import Argument, Message
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -26,7 +27,18 @@ def printable(text: str) -> str:
 
 def tell(kind: str, message: object) -> None:
     """Write one line to standard error."""
-    print(f"{kind}: {printable(str(message))}", file=sys.stderr)
+    print(f"{kind}: {printable(_with_flags(message))}", file=sys.stderr)
+
+
+def _with_flags(message: object) -> str:
+    if isinstance(message, ValueError) and len(message.args) == 1:
+        return _with_flags(*message.args)
+    if isinstance(message, Message):
+        return "".join(map(_with_flags, message.parts))
+    if isinstance(message, Argument):
+        flag = f"--{'no-' * (message.value is False)}{message.name}"
+        return f"{flag} {message.value}" if isinstance(message.value, str) else flag
+    return str(message)
 
 
 def tell_notes(notes: list[str]) -> None:
@@ -84,9 +96,7 @@ def as_csv(frame: pd.DataFrame, file: IO[Any], header: bool = True) -> None:
     safe.to_csv(file, index=False, header=header, lineterminator="\n")
 
 
-def save(
-    path: Path, arrays: dict[str, Array], frames: Callable[[], Iterator[pd.DataFrame]]
-) -> None:
+def save(path: Path, arrays: dict[str, Array], frames: Iterable[pd.DataFrame]) -> None:
     """Write all the arrays as .npz, the first as .npy, or the frames in turn as .csv."""
     with whole_file(path) as file:
         if path.suffix.lower() == ".npz":
@@ -94,5 +104,5 @@ def save(
         elif path.suffix.lower() == ".npy":
             np.save(file, next(iter(arrays.values())))
         else:
-            for number, frame in enumerate(frames()):
+            for number, frame in enumerate(frames):
                 as_csv(frame, file, header=number == 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
+from .._runtime.threads import even_slices
 from .._runtime.types import Array
 from ..io._bookkeeping import name_columns
 from ..io._columns import chain_column, note_dropped
@@ -36,14 +38,15 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
     roles = choose_roles(table, selection)
     names = [table.names[k] for k in roles.all()]
     with Client(address) as client:
-        workers = max(len(client.nthreads()), 1)
         blocks = []
         for path, preview in zip(paths, previews, strict=True):
             places = [preview.frame.columns[preview.find(name)] for name in names]
-            for part, first, count in _parts(path, len(preview.names), -(-workers // len(paths))):
-                task = dask.delayed(_read)(path.resolve(), part, first, places, names, selection)
-                blocks.append(da.from_delayed(task, (count, len(names)), float))
+            for part, rows in enumerate(_parts(path)):
+                task = dask.delayed(_read)(path.resolve(), part, rows, places, names, selection)
+                blocks.append(da.from_delayed(task, (len(rows), len(names)), float))
         values = da.concatenate(blocks)
+        least = max(len(client.nthreads()), -(-values.size // _BLOCK_NUMBERS))
+        values = values.rechunk((-(-len(values) // least), -1))
         missing = da.isnan(values)
         absent = missing.any(axis=1)
         dropped, gaps = dask.compute(absent.sum(), missing.any(axis=0))
@@ -91,48 +94,34 @@ def _parquet_fields(file: Any) -> list[str | pd.RangeIndex]:
     return fields
 
 
-def _parts(path: Path, width: int, least: int) -> Iterator[tuple[range, int, int]]:
-    """Cut a file into runs of rows or row groups. Also give each one's first row and row count."""
+def _parts(path: Path) -> list[range]:
+    """Give the rows of each part that can be read alone."""
     if path.suffix.lower() == ".npy":
-        count = len(np.load(path, mmap_mode="r"))
-        starts: range | Array = range(count + 1)
-    else:
-        import pyarrow.parquet
+        array = np.load(path, mmap_mode="r")
+        runs = even_slices(len(array), _BLOCK_NUMBERS // array[0].size)
+        return [range(len(array))[run] for run in runs]
+    import pyarrow.parquet
 
-        metadata = pyarrow.parquet.read_metadata(path)
-        starts = np.cumsum(
-            [0, *(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))]
-        )
-    units = len(starts) - 1
-    parts = min(max(least, -(-starts[-1] * width // _BLOCK_NUMBERS)), units)
-    for part in range(parts):
-        run = range(part * units // parts, (part + 1) * units // parts)
-        yield run, int(starts[run.start]), int(starts[run.stop] - starts[run.start])
+    file = pyarrow.parquet.read_metadata(path)
+    sizes = [file.row_group(part).num_rows for part in range(file.num_row_groups)]
+    return list(starmap(range, pairwise(accumulate(sizes, initial=0))))
 
 
 def _read(
-    path: Path, part: range, first: int, places: list[int], names: list[str], selection: Selection
+    path: Path, part: int, rows: range, places: list[int], names: list[str], selection: Selection
 ) -> Array:
     """Read some columns on a worker. A weight, which comes last, is turned into its logarithm."""
+    run = slice(rows.start, rows.stop)
     if path.suffix.lower() == ".npy":
-        frame = array_frame(path, np.load(path, mmap_mode="r")[part.start : part.stop])
-        frame = frame.iloc[:, places]
+        frame = array_frame(path, np.load(path, mmap_mode="r")[run]).iloc[:, places]
     else:
-        frame = _read_row_groups(path, part, first, places)
-    table = Table(str(path), names, frame.set_axis(range(first + 1, first + 1 + len(frame))))
+        import pyarrow.parquet
+
+        # Dask's own reader fails on numbered columns and on pandas' list types.
+        file = pyarrow.parquet.ParquetFile(path)
+        fields = list(map(_parquet_fields(file).__getitem__, places))
+        stored = file.read_row_group(part, list({f for f in fields if isinstance(f, str)}), False)
+        columns = [stored[f].to_pandas() if isinstance(f, str) else f[run] for f in fields]
+        frame = pd.DataFrame(dict(enumerate(columns)))
+    table = Table(str(path), names, frame.set_axis(range(rows.start + 1, rows.stop + 1)))
     return selected_numbers(table, list(range(len(names))), selection)
-
-
-def _read_row_groups(path: Path, part: range, first: int, places: list[int]) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    file = pyarrow.parquet.ParquetFile(path)
-    every = _parquet_fields(file)
-    fields = [every[place] for place in places]
-    stored = {field for field in fields if isinstance(field, str)}
-    rows = file.read_row_groups(list(part), list(stored), use_threads=False)
-    columns = [
-        rows[field].to_pandas() if isinstance(field, str) else field[first : first + len(rows)]
-        for field in fields
-    ]
-    return pd.DataFrame(dict(enumerate(columns)))

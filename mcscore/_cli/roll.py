@@ -74,7 +74,7 @@ def run_roll(
         each = each.reindex(range(len(table.frame)))
         each.insert(0, "row", table.frame.index)
         arrays = {name: each[name].to_numpy() for name in each} | rates
-        save(out, arrays, lambda: iter([each.astype({"label": "Int64"})]))
+        save(out, arrays, [each.astype({"label": "Int64"})])
     if picture:
         from .. import plot
         from .figures import figure

@@ -26,7 +26,7 @@ def run_sample(
     """Write new samples of one tilt, in the file's units."""
     check_destination("--out", out, (".csv", ".npy", ".npz"), source.paths)
     check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
-    with source.open() as samples:
+    with source.open(tilts.priors.new) as samples:
         grid = make_grid(samples, tilts)
     if len(grid.s) > 1:
         raise ValueError(
@@ -45,11 +45,7 @@ def run_sample(
         _note_unlike_rows(samples, points)
     frame = pd.DataFrame(points, columns=samples.names)
     if out:
-        save(
-            out,
-            {"samples": samples.shaped(points), "columns": np.array(samples.names)},
-            lambda: iter([frame]),
-        )
+        save(out, {"samples": samples.shaped(points), "columns": np.array(samples.names)}, [frame])
     names = list(map(printable, samples.names))
     if picture and samples.image_shape:
         from .figures import save_nearest

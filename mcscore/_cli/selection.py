@@ -35,9 +35,9 @@ class Selection(NamedTuple):
     log_weights: str | None
     standardize: bool
     report: list[str]
-    priors: tuple[str, ...] = ()  # the columns that have new priors
     chain: str | None = None
     independent: bool = True
+    priors: tuple[str, ...] = ()  # the columns that have new priors
 
 
 class Roles(NamedTuple):
@@ -99,6 +99,8 @@ def choose_roles(table: Table, selection: Selection) -> Roles:
     """Find the named columns. By default the samples are all other columns of numbers."""
     if selection.weights is not None and selection.log_weights is not None:
         raise ValueError("give --weights or --log-weights, not both")
+    if selection.chain is not None and selection.independent:
+        raise ValueError("give --chain or --independent, not both")
     weight = [
         table.find(name) for name in (selection.weights, selection.log_weights) if name is not None
     ]

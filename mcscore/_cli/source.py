@@ -1,6 +1,6 @@
 """Loads the samples that a command was given, and builds their estimator."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from ..io._files import read_tables
 from ..io._table import Dialect, counted
 from .images import image_samples
 from .output import tell_notes
+from .priors import Prior
 from .selection import Samples, Selection, local_samples
 
 
@@ -25,19 +26,20 @@ class Source(NamedTuple):
     images: bool = False
 
     @contextmanager
-    def open(self) -> Iterator[Samples]:
-        """Give the samples, in memory or on the cluster."""
+    def open(self, priors: Sequence[Prior] = ()) -> Iterator[Samples]:
+        """Give the samples, in memory or on the cluster, and the columns of any ``priors``."""
+        selection = self.selection._replace(priors=tuple(prior.column for prior in priors))
         if self.images:
             if self.scheduler is not None:
                 raise ValueError("give --images or --scheduler, not both")
-            yield image_samples(self.paths, self.selection)
+            yield image_samples(self.paths, selection)
             return
         if self.scheduler is None:
-            yield local_samples(read_tables(self.paths, self.dialect), self.selection)
+            yield local_samples(read_tables(self.paths, self.dialect), selection)
             return
         from .remote import remote_samples
 
-        with remote_samples(self.scheduler, self.paths, self.selection) as samples:
+        with remote_samples(self.scheduler, self.paths, selection) as samples:
             yield samples
 
     def estimator(self, samples: Samples) -> ScoreModel:

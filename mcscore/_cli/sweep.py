@@ -13,14 +13,15 @@ from .._validation.checks import check_result_size
 from .._validation.reliability import ReliabilityWarning
 from ..io._columns import checked_numbers, complete_rows, numeric_columns
 from ..io._files import read_table
+from ..io._messages import Message
 from ..io._table import Dialect, counted, name_key
+from .described import print_summary, summarize
 from .grid import Grid, TiltOptions, make_grid
 from .images import read_images
 from .output import PICTURE_SUFFIXES, check_destination, save
 from .selection import Samples
 from .source import Source
 from .specs import count_points, default_points, parse_levels, parse_spec
-from .summary import print_summary, summarize
 
 # Draws that stand for the samples when choosing points.
 _DRAWS = 4_000
@@ -47,15 +48,12 @@ def run_sweep(
     sigmas, levels = parse_spec("--sigma", sigma_spec), parse_levels(quantiles)
     if (bad := (sigmas <= 0) | (sigmas > 1)).any():
         raise ValueError(f"--sigma must be above 0 and at most 1; found {sigmas[bad][0]:g}")
-    with source.open() as samples:
+    with source.open(options.priors.new) as samples:
         tilts = make_grid(samples, options)
         d = len(samples.names)
         points = _read_points(points_path, source.dialect, samples) if points_path else None
-        _check_size(
-            (len(tilts.s), len(sigmas), count_points(d, grid) if points is None else len(points)),
-            d,
-            out,
-        )
+        count = count_points(d, grid) if points is None else len(points)
+        _check_size((len(tilts.s), len(sigmas), count), d, out)
         model = source.estimator(samples)
         if points is None:
             points = default_points(model.draw(_DRAWS, rng=0), sigmas, grid)
@@ -66,19 +64,12 @@ def run_sweep(
             warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
             found = model.sweep(points, sigmas, **tilts.arguments(), progress=True)
         if out:
-            arrays = samples.units() | {
-                "v": tilts.v,
-                "s": tilts.s,
-                "sigma": sigmas,
-                "points": points,
-            }
+            arrays = samples.units() | {"v": tilts.v, "s": tilts.s}
+            arrays |= {"sigma": sigmas, "points": points}
             arrays |= {name: getattr(found, name) for name in _SAVED_FIELDS}
             arrays |= {name: samples.shaped(arrays[name]) for name in _POINT_FIELDS}
-            save(
-                out,
-                arrays | tilts.saved_priors(),
-                lambda: _sweep_rows(samples.names, tilts, sigmas, points, found),
-            )
+            rows = _sweep_rows(samples.names, tilts, sigmas, points, found)
+            save(out, arrays | tilts.saved_priors(), rows)
         if picture and samples.image_shape:
             from .figures import save_denoised
 
@@ -124,7 +115,7 @@ def _read_points(path: Path, dialect: Dialect, samples: Samples) -> Array:
             f"{path} has {counted(len(columns), 'column')}, where {len(samples.names)} are needed"
         )
     points = complete_rows(table, columns, checked_numbers(table, columns))[0]
-    samples.table.notes += [f"--points: {note}" for note in table.notes]
+    samples.table.notes += [Message("--points: ", note) for note in table.notes]
     return points
 
 

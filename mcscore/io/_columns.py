@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._runtime.types import Array
 from .._validation.checks import LARGEST_VALUE, listing
+from ._messages import CHECK_LAYOUT, refusal
 from ._table import Table, as_text, counted, left_out, name_key
 
 _WEIGHT_NAME = re.compile(r"\.?((sample|importance|log)[ ._]?)?weights?|log[ ._]?wt?")
@@ -24,10 +25,8 @@ def numeric_columns(table: Table, taken: Collection[int] = ()) -> list[int]:
     }
     columns = [k for k, kind in kinds.items() if kind == "numeric"]
     if not columns:
-        raise ValueError(
-            f"{table.source} has no columns of numbers to use among {listing(table.names)}; "
-            "check --sep, --decimal and --skip"
-        )
+        fault = f"{table.source} has no columns of numbers to use among {listing(table.names)}; "
+        raise refusal(fault, CHECK_LAYOUT)
     for name, count in Counter(table.names[k] for k in columns).items():
         if count > 1:
             raise ValueError(f"{table.source} has {count} columns named {name!r}; rename one")

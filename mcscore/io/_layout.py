@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise, starmap
 from typing import NamedTuple
 
+from ._messages import CHECK_LAYOUT, DECIMAL_COMMA, HEADER, NO_HEADER, SEP, SKIP, Argument, refusal
 from ._table import MISSING, Dialect, counted
 
 WHITESPACE = " "
@@ -77,7 +78,7 @@ def find_layout(
     }
     top = _choose_header(wordy, width, rows) or start
     if top not in rows:
-        raise ValueError(f"{source} has no rows of numbers; check --sep and --skip")
+        raise refusal(f"{source} has no rows of numbers; check ", SEP, " and ", SKIP)
     below = {n: row for n, row in rows.items() if n > top}
     place = f"{source}, row {top}"
 
@@ -105,10 +106,8 @@ def find_layout(
     elif has_row_names(top):
         names.insert(0, "")
     if len(names) != width:
-        raise ValueError(
-            f"{place}: the header has {counted(len(names), 'field')} and the rows have {width}; "
-            "check --sep, --decimal and --skip"
-        )
+        fault = f"the header has {counted(len(names), 'field')} and the rows have {width}"
+        raise refusal(f"{place}: {fault}; ", CHECK_LAYOUT)
     return Layout(sep, names, min(below), header=top)
 
 
@@ -197,10 +196,8 @@ def _is_header(place: str, row: Row, below: list[Row], numeric: list[int], wordy
         labelled = len(cells) > 1 and any(row[k] for k in range(len(row)) if k not in numeric)
         unclear |= (counts_up and (any(decimals) or len(cells) > 2)) or (labelled and all(decimals))
     if unclear:
-        raise ValueError(
-            f"{place}: {','.join(row)[:80]!r} could be column names or data; "
-            "pass --header or --no-header, or --skip for a title"
-        )
+        fault = f"{place}: {','.join(row)[:80]!r} could be column names or data"
+        raise refusal(fault, "; pass ", HEADER, " or ", NO_HEADER, ", or ", SKIP, " for a title")
     return False
 
 
@@ -209,9 +206,8 @@ def _check_not_one_column(place: str, rows: list[Row], titled: bool) -> None:
     lines = [",".join(row) for row in rows]
     pairs = all(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", line) for line in lines)
     if pairs and (titled or any(re.search(r",0\d", line) for line in lines)):
-        raise ValueError(
-            f"{place}: {lines[0]!r} could be one number or two; pass --decimal , or --sep ,"
-        )
+        fault = f"{place}: {lines[0]!r} could be one number or two"
+        raise refusal(fault, "; pass ", DECIMAL_COMMA, " or ", Argument("sep", ","))
 
 
 def _plumed_names(source: str, fields: dict[int, str], width: int) -> Row:
@@ -222,10 +218,9 @@ def _plumed_names(source: str, fields: dict[int, str], width: int) -> Row:
         if own != names:
             raise ValueError(f"{source}, row {number}: the FIELDS change; split the file there")
     if len(names) != width:
-        raise ValueError(
-            f"{source}, row {min(headers)}: FIELDS has {counted(len(names), 'name')} and the rows "
-            f"have {counted(width, 'field')}; correct it, or pass --no-header"
-        )
+        fault = f"{counted(len(names), 'name')} and the rows have {counted(width, 'field')}"
+        place = f"{source}, row {min(headers)}"
+        raise refusal(f"{place}: FIELDS has {fault}; correct it, or pass ", NO_HEADER)
     return names
 
 

@@ -77,7 +77,7 @@ def array_frame(path: Path, array: Array) -> pd.DataFrame:
     if array.ndim not in (1, 2):
         raise ValueError(
             f"{path} has an array of shape {array.shape}, and needs (samples, columns); merge "
-            "chain and draw axes with reshape, or for images pass --images"
+            "chain and draw axes with reshape, or open images with numpy.load or --images"
         )
     if array.dtype.kind == "c":
         raise ValueError(f"{path} has complex numbers; save their parts as separate columns")

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,20 +20,6 @@ from ._files import read_tables
 from ._table import make_dialect
 
 _LOG = logging.getLogger("mcscore.io")
-# Messages are written for the command line. These are their flags, as arguments.
-_ARGUMENTS = {
-    "--decimal ,": 'decimal=","',
-    "--sep ,": 'sep=","',
-    "--no-header": "header=False",
-    "--header": "header=True",
-    "--decimal": "decimal=",
-    "--encoding": "encoding=",
-    "--skip": "skip=",
-    "--sep": "sep=",
-    ", or for images pass --images": ", or load images with numpy.load",
-}
-# Only whole words, since a file's or a column's name may contain one.
-_FLAG = re.compile("|".join(rf"(?<!\S){f}(?!\w)" if f[0] == "-" else f for f in _ARGUMENTS))
 
 
 def read(
@@ -87,14 +72,11 @@ def read(
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not files:
         raise ValueError("paths is empty, so there is no file to read")
-    try:
-        dialect = make_dialect(sep, decimal, encoding, whole_number("skip", skip, 0), header)
-        table = read_tables(files, dialect)
-        columns = numeric_columns(table)
-        values, rows = complete_rows(table, columns, checked_numbers(table, columns))
-        chains = chain_labels(table, None, rows)
-    except ValueError as error:
-        raise ValueError(_with_arguments(str(error))) from None
+    dialect = make_dialect(sep, decimal, encoding, whole_number("skip", skip, 0), header)
+    table = read_tables(files, dialect)
+    columns = numeric_columns(table)
+    values, rows = complete_rows(table, columns, checked_numbers(table, columns))
+    chains = chain_labels(table, None, rows)
     note_sums(table, values, rows)
     for name, is_log in unused_weights(table):
         table.notes.append(
@@ -102,13 +84,9 @@ def read(
             f"estimator as {'log_weights' if is_log else 'weights'}="
         )
     for note in table.notes:
-        _LOG.warning("%s", _with_arguments(note))
+        _LOG.warning("%s", note)
     frame = pd.DataFrame(values, columns=[table.names[k] for k in columns])
     if chains is not None:
         draws = frame.groupby(chains).cumcount()
         frame.index = pd.MultiIndex.from_arrays([chains, draws], names=["chain", "draw"])
     return frame
-
-
-def _with_arguments(message: str) -> str:
-    return _FLAG.sub(lambda flag: _ARGUMENTS[flag[0]], message)

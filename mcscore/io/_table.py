@@ -11,6 +11,7 @@ import pandas as pd
 
 from .._runtime.types import Array
 from .._validation.checks import listing
+from ._messages import DECIMAL, DECIMAL_COMMA, SEP, SKIP, Message, refusal
 
 MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "+nan", "null", "none", "<na>", "#n/a", "#na"})
 UNNAMED_INDEX = "index"
@@ -36,9 +37,9 @@ def make_dialect(
     """Check those options."""
     sep = sep and _SEPARATOR_NAMES.get(sep, sep)
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
-        raise ValueError(f"--sep takes one character, tab or space; found {sep!r}")
+        raise refusal(SEP, f" takes one character, tab or space; found {sep!r}")
     if decimal not in (".", ",") or decimal == sep == ".":
-        raise ValueError(f"--decimal takes . or , and must differ from --sep; found {decimal!r}")
+        raise refusal(DECIMAL, " takes . or , and must differ from ", SEP, f"; found {decimal!r}")
     return Dialect(sep, decimal, encoding, skip, header)
 
 
@@ -131,19 +132,17 @@ class Table:
         numbers = np.where(floats, cells.to_numpy(object), _parse(text, self.decimal)).astype(float)
         if len(stray := np.flatnonzero(np.isnan(numbers) & text.notna())):
             word = text.iloc[stray[0]]
-            raise ValueError(
-                f"{self.place(stray[0])}: column {self.names[k]!r} has {word!r}, which is not a "
-                f"number; {self._advice(word, stray[0])}"
-            )
+            fault = f"column {self.names[k]!r} has {word!r}, which is not a number"
+            raise refusal(f"{self.place(stray[0])}: {fault}; ", self._advice(word, stray[0]))
         return numbers
 
     def _advice(self, word: str, position: int) -> str:
         if self.decimal == "." and re.fullmatch(_WITH_COMMA, word):
-            return "pass --decimal , for a decimal comma, or remove thousands separators"
+            return Message("pass ", DECIMAL_COMMA, " for decimals, or remove thousands separators")
         if self.decimal == "," and re.fullmatch(r"[-+]?\d*\.\d[\d.,eE+-]*", word):
-            return "leave out --decimal , or remove thousands separators"
+            return Message("leave out ", DECIMAL_COMMA, " or remove thousands separators")
         if position == 0:
-            return "correct it, delete a row of units, or pass over titles with --skip"
+            return Message("correct it, delete a row of units, or pass over titles with ", SKIP)
         return "correct it, or empty the cell to drop the row"
 
 

@@ -1,17 +1,22 @@
 """Reads a table of text, without misreading or dropping anything silently."""
 
+import bz2
+import gzip
 import io
+import lzma
 import re
+import tarfile
+import zipfile
 from collections.abc import Iterable, Iterator
 from itertools import compress, islice
 from pathlib import Path
 
 import pandas as pd
 from numpy.lib import NumpyVersion
-from pandas.io.common import get_handle, infer_compression
 
 from .._validation.checks import listing
 from ._layout import WHITESPACE, Layout, Line, find_layout, split_rows
+from ._messages import CHECK_LAYOUT, ENCODING, NO_HEADER, Message, refusal
 from ._table import MISSING, Dialect, Table, counted
 
 # Lines that decide the layout. Every line is then checked against it.
@@ -19,8 +24,9 @@ _HEAD = 200
 # A spreadsheet's #N/A or #DIV/0! is a cell, and so is the start of "#12,1.5".
 _COMMENT = re.compile(r"\n *(#(?!N/?A\b|[A-Z/0]+[!?]|\S*[,;|\t]).*)")
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
-_LONG_ROW_ADVICE = "correct the row, or check --sep, --decimal and --skip"
+_LONG_ROW_ADVICE = Message("correct the row, or ", CHECK_LAYOUT)
 _SHORT_ROW_ADVICE = "complete the row, or start it with '# ' if it is not data"
+_COMPRESSIONS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 # From pandas 3.1, floats are read exactly without asking.
 _EXACT_FLOATS = (
     {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0.dev0" else {}
@@ -36,10 +42,8 @@ def read_delimited(source: str, text: str, dialect: Dialect) -> Table:
     frame = _parse(source, body, layout, dialect.decimal)
     table = Table(source, layout.names, frame, dialect.decimal)
     if layout.guessed:
-        table.notes.append(
-            f"{source}, row {layout.header}: the names {listing(layout.names)} came from a "
-            "comment; pass --no-header if they are not names"
-        )
+        origin = f"row {layout.header}: the names {listing(layout.names)} came from a comment"
+        table.notes.append(Message(f"{source}, {origin}; pass ", NO_HEADER, " if they are not"))
     blank = _number_rows(table, body, layout)
 
     above = dict(split_rows(islice(_lines(text), dialect.skip, layout.first - 1), layout.sep))
@@ -53,27 +57,44 @@ def read_delimited(source: str, text: str, dialect: Dialect) -> Table:
 
 def decode(path: Path, encoding: str) -> str:
     """Give a file's text, decompressed as its suffix says."""
-    compression = infer_compression(path.name, "infer")
-    with path.open("rb") as file:
-        try:
-            with get_handle(file, "rb", compression=compression, is_text=False) as opened:
-                content = io.BytesIO(opened.handle.read())
-        except MemoryError:
-            raise
-        except Exception as error:  # each format has errors of its own
-            raise ValueError(f"{path} is damaged, or cannot be unpacked: {error}") from None
-    fault = f"{path} is not a text table in {encoding}"
-    advice = "if it is text, pass its --encoding, such as cp1252 or utf-16"
+    content = path.read_bytes()
     try:
-        text = io.TextIOWrapper(content, encoding).read().removeprefix("\N{BYTE ORDER MARK}")
+        content = _unpacked(Path(path.name.lower()), content)
+    except MemoryError:
+        raise
+    except Exception as error:  # each format has errors of its own
+        raise ValueError(f"{path} is damaged, or cannot be unpacked: {error}") from None
+    fault = f"{path} is not a text table in {encoding}"
+    advice = Message("if it is text, pass its ", ENCODING, ", such as cp1252 or utf-16")
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except UnicodeError as error:
-        raise ValueError(f"{fault} ({error}); {advice}") from None
+        raise refusal(f"{fault} ({error}); ", advice) from None
     except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not a known text encoding") from None
+        raise refusal(ENCODING, f" takes a known text encoding; found {encoding!r}") from None
     if (at := text.find("\0")) >= 0:  # pandas would end the cell there
         row = text.count("\n", 0, at) + 1
-        raise ValueError(f"{fault} (row {row}: there is a NUL character); {advice}")
-    return text
+        raise refusal(f"{fault} (row {row}: there is a NUL character); ", advice)
+    return text.removeprefix("\N{BYTE ORDER MARK}")
+
+
+def _unpacked(name: Path, content: bytes) -> bytes:
+    if name.suffix in _COMPRESSIONS:
+        return _unpacked(Path(name.stem), _COMPRESSIONS[name.suffix].decompress(content))
+    if name.suffix == ".zip":
+        with zipfile.ZipFile(io.BytesIO(content)) as zipped:
+            return zipped.read(_only([m.filename for m in zipped.infolist() if not m.is_dir()]))
+    if name.suffix == ".tar":
+        with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+            file = tar.extractfile(_only([m.name for m in tar if m.isfile()]))
+            return file.read() if file else b""
+    return content
+
+
+def _only(members: list[str]) -> str:
+    if len(members) != 1:
+        raise ValueError(f"it must hold one file, and has {listing(members) or 'none'}")
+    return members[0]
 
 
 def _lines(text: str, first: int = 1) -> Iterator[Line]:
@@ -151,7 +172,7 @@ def _check_rows(
         if len(row) > width or (len(row) < least and any(row)):
             fields = f"{counted(len(row), 'field')} where the table has {width}"
             advice = _LONG_ROW_ADVICE if len(row) > width else _SHORT_ROW_ADVICE
-            raise ValueError(f"{source}, row {number}: {fields}; {advice}")
+            raise refusal(f"{source}, row {number}: {fields}; ", advice)
         yield number, any(row)
 
 

@@ -147,10 +147,11 @@ def test_faults_get_one_message(cli, write, case):
         "one column": ("a\n1,5\n0,1\n-3,75\n", ["a"]),
     }
 )
-def test_decimal_comma_is_asked_for(write, case):
+def test_decimal_comma_is_asked_for(cli, write, case):
     path, names = write(case[0]), case[1]
-    with pytest.raises(ValueError, match=r"row \d: .*--decimal ,"):
+    with pytest.raises(ValueError, match=r'row \d: .*decimal=","'):
         read(path)
+    assert "pass --decimal , " in cli("summary", path).err
     check(read(path, decimal=","), names, X[:, : len(names)])
 
 
@@ -160,10 +161,11 @@ def test_point_is_refused_with_decimal_comma(write):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_asked_for(write, encoding):
+def test_another_encoding_is_asked_for(cli, write, encoding):
     path = write("é,b\n" + ROWS, encoding=encoding)
-    with pytest.raises(ValueError, match="--encoding"):
+    with pytest.raises(ValueError, match="its encoding=,"):
         read(path)
+    assert "its --encoding," in cli("summary", path).err
     check(read(path, encoding=encoding), ["é", "b"])
 
 

@@ -102,7 +102,8 @@ def test_a_column_of_weights_is_pointed_out(write, reads, cli, caplog, name, fla
 
 
 def test_names_that_hold_a_flag_are_not_reworded(write, reads):
-    reads(write(FRAME.assign(**{"x--skip": "y"}).to_csv(index=False)), notes=["column: x--skip"])
+    for name in ("x--skip", "--skip", "skip="):
+        reads(write(FRAME.assign(**{name: "y"}).to_csv(index=False)), notes=[f"column: {name}"])
 
 
 def test_the_variational_mean_is_no_draw(write, reads, refuses):
