@@ -71,7 +71,9 @@ def wait_until_freed(client):
 
 def assert_same(found, expected):
     for name, value in vars(expected).items():
-        if value is not None:
+        if name.endswith("names"):
+            assert getattr(found, name) == value
+        elif value is not None:
             assert_allclose(getattr(found, name), value, rtol=1e-8, atol=1e-9, err_msg=name)
 
 

@@ -33,7 +33,7 @@ _FEW_DIMENSIONS = 8
 _LEAST_SINGLE_SPREAD = 1e-8
 # Idle lanes cost as much as busy ones. Costs count AVX2's, so that every machine chooses alike.
 _BLOCK_BYTES = 96
-# Packing wide samples, in blocks of queries: from the times of one block and of many, on images.
+# Packing wide samples, in blocks of queries: timed by one block against twenty, at d = 784.
 _PACKING_BLOCKS = 0.5
 
 
@@ -44,7 +44,7 @@ def dense_ns(store: SampleStore, dtype: np.dtype, queries: Any) -> Any:
 
 
 def _query_ns(store: SampleStore, dtype: np.dtype) -> float:
-    """A line through the times of full blocks in ``bench/test_dense.py``, from d = 2 to 784."""
+    """It is timed in full blocks, at high noise and d = 2 to 784."""
     return store.count * (0.75 + 0.048 * (store.d + store.k)) * dtype.itemsize / 8
 
 

@@ -33,7 +33,7 @@ _MOST_REDONE = 0.1
 
 
 def _pair_ns(d: int, k: int, points: int, tilts: int, dtype: np.dtype) -> float:
-    """One sample at one point: fitted to ``bench/test_sweep.py``, from d = 2 to 64."""
+    """Estimate one sample at one point. It is timed under 32 tilts, at d = 4 to 64."""
     products = (tilts + -tilts % ROWS + 1) * (k + 2) * dtype.itemsize / 8
     return _factor_ns(d) * (1 + max(tilts, 12) / points) + 0.05 * products
 

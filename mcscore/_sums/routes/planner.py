@@ -19,7 +19,7 @@ from .small import Small
 
 # The points that stand for all of a sweep's, in costing it.
 _SAMPLED_POINTS = 16
-# For each sample, to take new weights: about what `reweight` and one query take on a tree.
+# For each sample, to take new weights: timed as `reweight` and one query on a tree.
 _REWEIGHING_NS = 100
 
 

@@ -40,8 +40,8 @@ _LIKELY_LENGTH = 0.7
 _SAMPLED_TILES, _LEAST_STRIDE = 24, 48
 # Queries that share the index's tiles, and whose directions stay in the second cache.
 _GROUP = 64
-# Shares of a dense call, timed on images: what is left of it where pruning is the other choice, as
-# most of its second product is then skipped; and what fetching the samples a second time adds.
+# Shares of a dense call: what is left at low noise, where most of its second product is skipped
+# (timed at d = 784 and σ = 0.1); and an allowance for fetching the samples a second time.
 _SPARSE_COST, _SPLIT_COST = 0.7, 0.08
 # Without the index: if over half of a few samples count for the sharpest queries, none can gain.
 _GLANCED, _SHARPEST = 32, 3
@@ -131,12 +131,12 @@ class Pruned(Route):
         return search, tiles * (0.5 * index.features.shape[1] + stages.sum(axis=1))
 
     def _plan_ns(self) -> float:
-        """One query's plan: fitted to its times on images, and on normals in 4 to 64 dimensions."""
+        """Estimate one query's plan. It is timed with the stages, at σ = 0.05 and d = 4 to 50."""
         d, axes = self.store.d, slab_ends(self.store.count, self.store.d)[-1]
         return (10_000 if self._by_column() else 15_000) + d * (10 + 0.03 * axes)
 
     def _stage_ns(self, index: Index) -> Array:
-        """A tile with any sample left, then a sample left at each stage: fitted to the same."""
+        """Estimate a tile with any sample left, then a sample left at each stage."""
         d, k = self.store.d, self.store.k
         if self._by_column():
             return np.array([TILE * (2.6 + 0.22 * (d + k)), 0, 0])

@@ -52,7 +52,7 @@ class Route(ABC):
 
     @abstractmethod
     def cost(self) -> float:
-        """Estimate the nanoseconds that the call would take on one AVX2 core."""
+        """Estimate the nanoseconds on one AVX2 core. ``bench/test_costs.py`` times each formula."""
 
     def run(self) -> tuple[Averages, Array]:
         """Give the averages, and the numbers of those that are handed back undone.

@@ -68,7 +68,7 @@ def statistic_for(store: SampleStore, request: Request, cutoff: float) -> Statis
 
 
 def scan_ns(store: SampleStore, k: int) -> float:
-    """Estimate one query with k values: a line through times at d = 2 to 784, out of cache."""
+    """Estimate one query with k values. It is timed out of cache, at d = 2 to 784."""
     return store.count * (0.8 + 0.15 * (store.d + k))
 
 

@@ -15,8 +15,8 @@ from .tasks import FEWEST_IN_LANES
 
 # The samples are copied, and past this many numbers the other routes' fixed cost hardly shows.
 _MOST_NUMBERS = 2**15
-# What it saves: a scan's call less its own, on ten samples.
-_SAVED_NS = 1.5e5
+# What it saves, timed as a scan's call less its own on ten samples.
+_SAVED_NS = 2e5
 
 
 class Small(Route):

@@ -25,7 +25,7 @@ _MOST_DIMENSIONS = 3
 # By item size and dimension: the sample count from which the tree is the safer choice over all
 # noise levels, counting its build against 10,000 queries.
 _PAYS_FROM = {8: {1: 320, 2: 1_500, 3: 25_000}, 4: {1: 1_100, 2: 4_500, 3: 25_000}}
-# By dimension: a walk's time in ``bench/test_tree.py``, on a million samples at a usual σ.
+# By dimension: a walk's cost, timed on a million samples at σ = 0.3.
 _WALK_NS = {1: 900, 2: 7_000, 3: 150_000}
 # A log weight that no exponent can make up for, and that sums of nodes can take where −inf fails.
 _NO_WEIGHT = -1e300
