@@ -73,7 +73,7 @@ def test_private_attributes_stay_in_their_module(layer):
         uses = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
         own = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
         own |= {node.attr for node in uses if getattr(node.value, "id", None) == "self"}
-        libraries = {"_replace", "_make", "_insert"}  # named tuples', and llvmlite's
+        libraries = {"_replace", "_make", "_asdict", "_insert"}  # named tuples', and llvmlite's
         libraries |= {"_C", "_are_functorch_transforms_active"}  # PyTorch has no public test
         private = {node.attr for node in uses if re.match("_[a-z]", node.attr)}
         assert private <= own | libraries, module
