@@ -11,7 +11,13 @@ import numpy as np
 from distributed import Client
 from numpy.typing import DTypeLike
 
-from ._models.arguments import check_sample_shape, check_units, resolve_settings, weighted_store
+from ._models.arguments import (
+    check_sample_shape,
+    check_units,
+    origin_of,
+    resolve_settings,
+    weighted_store,
+)
 from ._models.estimator import ScoreEstimator
 from ._models.model import backend_of
 from ._models.sample_model import SampleModel
@@ -22,7 +28,6 @@ from ._sums.dask.sharded import ShardedSums, current_client
 from ._sums.local import LocalSums
 from ._sums.protocol import Settings
 from ._sums.store import Shard
-from ._tilts.origin import Origin
 from ._tilts.weighted import WeightedSamples
 from ._validation.alignment import Labels, align
 from ._validation.checks import (
@@ -50,9 +55,9 @@ class ShardedEstimator(SampleModel):
     client : distributed.Client, optional
         The current one by default.
     grad_log_p : dask.array.Array, shape (N,) + event, optional
-    method, rtol, dtype, scale, shift, names
+    method, rtol, dtype, scale, shift, names, chains
         As for `ScoreEstimator`. ``"auto"`` goes by the size of the largest block. A Dask DataFrame
-        gives names too. The samples count as independent: there is no ``chains``.
+        gives names too. Labels of chains are held by the client.
 
     See Also
     --------
@@ -83,13 +88,16 @@ class ShardedEstimator(SampleModel):
         scale: float = 1,
         shift: float = 0,
         names: Sequence[str] | None = None,
+        chains: Any = None,
     ) -> None:
         client, units = client or current_client(), check_units(scale, shift)
-        values, own_names, rows = unlabel("samples", samples)
-        samples = with_known_sizes(values, client)
-        own = Labels(samples.shape[1:], own_names, rows)
+        with client.as_current():
+            given, (values, own_names, rows) = samples, unlabel("samples", samples)
+            samples = with_known_sizes(values, client)
+            check_sample_shape(samples.shape, None)
+            own = Labels(samples.shape[1:], own_names, rows)
+            origin = origin_of(given, chains, own, len(samples))
         labels = own._replace(names=check_names(own_names if names is None else names, own.event))
-        check_sample_shape(samples.shape, None)
         sizes, gradients = samples.chunks[0], grad_log_p is not None
 
         def beside(name: str, value: Any, columns: bool = False) -> da.Array | None:
@@ -112,7 +120,7 @@ class ShardedEstimator(SampleModel):
             tops = map_blocks(client, sizes, _largest_log_weight, *arrays[1:3])
             top = check_some_weight(max(gather_in_order(client, tops)))
         recipe = Recipe(partial(_build, settings, units, top), settings, units, arrays)
-        self._start(ShardedSums(recipe, client), len(samples), labels, Origin(), gradients, units)
+        self._start(ShardedSums(recipe, client), len(samples), labels, origin, gradients, units)
 
     @property
     def _sharded(self) -> ShardedSums:
@@ -152,7 +160,10 @@ class ShardedEstimator(SampleModel):
         x, shares = subset()
         here = ScoreEstimator(x.reshape(-1, *self.event_shape), weights=shares, method="dense")
         samples, ess = backend_of(here).distribution, self._backend.distribution.untilted_ess()
-        return replace(samples, original=samples.original._replace(ess=ess))
+        origin = self._backend.distribution.origin._replace(
+            chains=None
+        )  # the rows keep their order
+        return replace(samples, origin=origin, original=samples.original._replace(ess=ess))
 
     def _marginal(self, columns: list[int]) -> "ShardedEstimator":
         some = self.samples.reshape(-1, self._backend.d)[:, columns]

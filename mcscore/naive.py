@@ -109,7 +109,7 @@ def _line_up(
     check_sample_shape(samples.shape, None)
     event = samples.shape[1:]
     batch = shapes.batch_shape("u", u.shape, event, len(samples))
-    sigma, alpha = shapes.noise_levels(sigma, alpha, u.ndim, len(event))
+    sigma, alpha = shapes.noise_levels(sigma, alpha, u.shape, len(event))
     batch = shapes.broadcast_shapes(u=batch, sigma=sigma.shape, alpha=alpha.shape)
     checks.check_result_size(batch, math.prod(event))
     sigma, alpha = np.broadcast_to(sigma, batch), np.broadcast_to(alpha, batch)

@@ -9,6 +9,9 @@ from .._runtime.types import Array
 from .._sums.protocol import Settings
 from .._sums.routes.planner import choose_method
 from .._sums.store import SampleStore, Weights
+from .._tilts.chains import Chains
+from .._tilts.origin import Origin
+from .._validation.alignment import Labels, align
 from .._validation.checks import (
     check_choice,
     check_finite,
@@ -16,6 +19,7 @@ from .._validation.checks import (
     one_number,
     positive_number,
 )
+from .._validation.labels import chain_codes, divergences, level_codes
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4}
 
@@ -73,3 +77,20 @@ def weighted_store(
     store = SampleStore(raw, others.reshape(count, others.size // count), *units, rows, first_row)
     check_finite("scale * samples + shift", np.abs(store.box).max())
     return store, Weights(store.present(log_weights))
+
+
+def origin_of(samples: Any, chains: Any, labels: Labels, count: int) -> Origin:
+    """Say how samples were drawn, from the argument ``chains`` or else from their own labels."""
+    if chains is False:
+        return Origin(independent=True, diverged=divergences(samples))
+    codes, draws = (level_codes(labels.rows, level) for level in ("chain", "draw"))
+    if chains is not None:
+        codes = chain_codes(align("chains", chains, labels, rows=0).values, count)
+    # Labels that start again within a chain, as those of joined runs do, give no order.
+    if codes is not None and draws is not None and not _distinct(codes, draws):
+        draws = None
+    return Origin(None if codes is None else Chains.of(codes, draws), diverged=divergences(samples))
+
+
+def _distinct(codes: Array, draws: Array) -> bool:
+    return bool(np.diff(np.sort(codes * (draws.max() + 1) + draws)).all())

@@ -63,7 +63,7 @@ def answer(
     if allowed is None and (found := backend.at_once(u, sigma, alpha, fields)):
         return found
     batch = shapes.batch_shape("u", u.shape, event, backend.count)
-    sigma, alpha = shapes.noise_levels(sigma, alpha, u.ndim, len(event))
+    sigma, alpha = shapes.noise_levels(sigma, alpha, u.shape, len(event))
     each = {"sigma": sigma, "alpha": alpha} | (allowed._asdict() if allowed else {})
     if any(array.ndim for array in each.values()):
         named = {name: array.shape for name, array in each.items()}

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
+from .._sums.bulk import FAR
 from .._sums.protocol import Sums
 from .._sums.store import Shard
 
@@ -63,12 +64,21 @@ class GradientControl:
 def gradient_control(sums: Sums) -> GradientControl:
     """Measure J, for samples whose other values are their gradients."""
     information, total = sums.reduce(_information, _add_pairs)
-    return GradientControl(information / total)
+    return GradientControl(information / (total or 1))
 
 
 def _information(shard: Shard) -> tuple[Array, float]:
     """Give Σ w·g·gᵀ and Σ w."""
-    gradients, weights = shard.store.present(shard.store.others), np.exp(shard.weights.logs)
+    store, weights = shard.store, np.exp(shard.weights.logs)
+    gradients, center, spreads = (
+        store.present(store.others),
+        store.center[store.d :],
+        store.spreads[store.d :],
+    )
+    if (
+        store.relative_spread[store.d :].min() < 1 / FAR
+    ):  # any J is sound, and a fill would swamp it
+        weights *= ~((np.abs(gradients - center) > FAR * spreads) & (spreads > 0)).any(axis=1)
     information = np.zeros((shard.store.d,) * 2)
     for part in even_slices(len(weights), _LONGEST_PRODUCT // information.size):
         rooted = gradients[part] * np.sqrt(weights[part, None])

@@ -16,7 +16,6 @@ from .._sampling.tempering.potential import Potential
 from .._sampling.tempering.smc import particle_count, temper
 from .._sums.local import LocalSums
 from .._sums.store import SampleStore, Shard
-from .._tilts.chains import Chains
 from .._tilts.origin import Origin
 from .._tilts.pooling.sets import Sets
 from .._tilts.summary import unmixed, warn_of_tilts, weights_suffice
@@ -30,10 +29,10 @@ from .._validation.checks import (
     positive_number,
     whole_number,
 )
-from .._validation.labels import Labelled, chain_codes, chains_in, check_names, unlabel
+from .._validation.labels import Labelled, check_names, unlabel
 from .._validation.reliability import ReliabilityWarning
 from . import inputs, pooled
-from .arguments import check_sample_shape, check_units, resolve_settings, weighted_store
+from .arguments import check_sample_shape, check_units, origin_of, resolve_settings, weighted_store
 from .model import Named
 from .sample_model import SampleModel
 
@@ -53,7 +52,7 @@ class ScoreEstimator(SampleModel):
         One or the other, in any normalisation. A sample of zero weight is absent.
     grad_log_p : array_like, shape (N,) + event, optional
         ∇log p at the samples, as a control variate. It changes ``denoised``, ``score``,
-        ``noise`` and ``stderr`` only. It is badly wrong if p does not vanish at a boundary.
+        ``noise`` and ``stderr`` only.
     method : {"auto", "dense", "pruned", "tree"}
         The tree is for at most three dimensions. ``"pruned"`` skips the samples that an index
         rules out, which pays at low noise. ``"auto"`` chooses the tree or the dense kernel from
@@ -71,9 +70,15 @@ class ScoreEstimator(SampleModel):
         not change.
     names : sequence of d str, optional
         The coordinates' names, in place of any that ``samples`` has.
-    chains : array_like, shape (N,), optional
-        Each row's chain, whose rows are in the order drawn. By default it is taken from a
-        ``chain`` dimension or index level. `summary` then allows for autocorrelation.
+    chains : array_like, shape (N,), or False, optional
+        Each row's chain, for errors that allow for autocorrelation. By default it is taken from
+        the samples' ``chain`` labels. With none, rows that depend on their order count as one
+        chain. False says that they are independent.
+
+    Warns
+    -----
+    ReliabilityWarning
+        If ``grad_log_p`` does not fit the samples, as at a hard edge. It is then not used.
 
     See Also
     --------
@@ -117,14 +122,13 @@ class ScoreEstimator(SampleModel):
         count, d = len(points), math.prod(own.event)
         settings = resolve_settings(count, d, gradients is not None, method, rtol, dtype)
         threads = None if threads is None else whole_number("threads", threads, least=1)
-        each = {"weights": weights, "log_weights": log_weights, "chains": chains}
-        weights, log_weights, chains = (align(*item, own, rows=0).values for item in each.items())
+        each = {"weights": weights, "log_weights": log_weights}
+        weights, log_weights = (align(*item, own, rows=0).values for item in each.items())
         logs = as_log_weights(weights, log_weights, count)
         logs -= check_some_weight(logs.max())
         store, present = weighted_store(points, gradients, logs, units, copy)
         sums = LocalSums(Shard(store, present, threads), settings).prepare()
-        codes = chains_in(rows) if chains is None else chain_codes(chains, count)
-        origin = Origin(None if codes is None else Chains(codes, store.present(np.arange(count))))
+        origin = origin_of(samples, chains, own, count)
         self._start(sums, count, labels, origin, gradients is not None, units)
 
     @classmethod
@@ -239,12 +243,12 @@ class ScoreEstimator(SampleModel):
             raise ValueError(
                 "from_tilts finds the weights itself; leave out weights and log_weights"
             )
-        joined, chains, bounds = pooled.join_sets(samples, options.pop("chains", None))
+        joined, drawn, bounds = pooled.join_sets(samples, options.pop("chains", None))
         event, given = joined.values.shape[1:], options.pop("names", None)
         names = check_names(joined.names if given is None else given, event)
         units = check_units(options.get("scale", 1), options.get("shift", 0))
         sets = pooled.tilts_of_sets(bounds, v, s, log_ratio, Labels(event, names))
-        x, logs, origin = pooled.pool_sets(joined.values, chains, sets, units)
+        x, logs, origin = pooled.pool_sets(joined.values, drawn, sets, units)
         options |= {"names": names, "copy": False}
         return cls(Labelled(x, joined.names), log_weights=logs, **options)._drawn_as(origin)
 

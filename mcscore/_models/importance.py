@@ -108,21 +108,23 @@ class ImportanceBackend(Backend[WeightedSamples]):
         }
 
     def estimate(self, queries: Queries, fields: Wanted) -> Fields:
+        samples = self.distribution
         if queries.allowed is not None:
-            log_totals = self._log_totals(queries.allowed)  # which also checks that some are left
+            tilt, log_totals = samples.totals_over(
+                queries.allowed
+            )  # which checks that some are left
         elif "log_density" in fields:
-            log_totals = self.distribution.own_total(exact=False)[1]
+            tilt, log_totals = samples.own_total(exact=samples.has_far_values)
         if not queries.sigma.all():
             return {"denoised": self._denoise_noiseless(queries)}
         noise = self._noise(queries)
-        both = self._tilt(noise)
+        both = self._tilt(noise, tilt if queries.allowed else None)
         (top,) = fields.get("top_rows", (0,))
         request = Request(
             "ess" in fields, "entropy" in fields, min(top, self.sums.count), queries.allowed
         )
         found, out = self.sums.average(both, request), {}
         if "log_density" in fields:
-            tilt = self.distribution.own_total(exact=queries.allowed is not None)[0]
 
             def log_density() -> Array:
                 level = _log_normal(queries, both.anchor) + value_at(tilt, both.anchor)
@@ -161,6 +163,9 @@ class ImportanceBackend(Backend[WeightedSamples]):
                 variances = self.control.variances(scatter, exponents.curvature)
             else:
                 variances = self.sums.average(exponents, squared).mean[:, :d]
+            times = self.distribution.times(Weighing(exponents, Request(allowed=allowed), found))
+            if isinstance(times, np.ndarray):  # a corrected term has both x and its gradient in it
+                variances *= np.maximum(times[:, :d], times[:, d : 2 * d] if self.control else 0)
             out["stderr"] = standard_errors(variances / found.ess[:, None], found.ess)
         return out
 
@@ -191,29 +196,14 @@ class ImportanceBackend(Backend[WeightedSamples]):
             return times(np.hstack([vectors, np.zeros_like(vectors)]))[:, : self.d]
         return self.control.derivative(times, vectors, exponents.curvature, transposed)
 
-    def _tilt(self, noise: Exponents) -> Exponents:
+    def _tilt(self, noise: Exponents, tilt: Exponents | None = None) -> Exponents:
         samples = self.distribution
-        return (
-            add(noise, samples.own_tilt(), samples.box) if samples.s or samples.v.any() else noise
-        )
+        if not (samples.s or samples.v.any()):
+            return noise
+        return add(noise, tilt or samples.own_tilt(), self.sums.bulk)
 
     def _noise(self, queries: Queries) -> Exponents:
         return noise_exponents(*queries[:3], self.sums.box, self.sums.threads)
-
-    def _log_totals(self, allowed: Allowed) -> Array:
-        """Give the log total of this model's weights over the rows that each query may use."""
-        (tilt, log_total), without = self.distribution.own_total(exact=True), allowed.exclude
-        shares = np.exp(self.sums.exponents_at(tilt, without) - log_total)
-        totals = log_total + np.log1p(-np.minimum(shares, 0.75))
-        # Subtracting would cancel for a row with most of the weight, and there is only one.
-        if (heavy := shares > 0.75).any():
-            request = Request(allowed=allowed.select([heavy.argmax()]), exact=True)
-            totals[heavy] = self.sums.average(tilt, request).log_total
-        if (totals == -np.inf).any():
-            raise ValueError(
-                f"exclude leaves out row {without[heavy][0]}, the only one with weight"
-            )
-        return totals
 
     def _denoise_noiseless(self, queries: Queries) -> Array:
         """Denoise queries of which some have σ = 0."""
@@ -221,7 +211,7 @@ class ImportanceBackend(Backend[WeightedSamples]):
         if noisy.any():
             denoised[noisy] = self.estimate(queries.select(noisy), {"denoised": ()})["denoised"]
         # Any σ finds the nearest sample, and a small one lets the others be skipped.
-        exact, reach = queries.select(~noisy), np.frexp(np.ptp(self.sums.box, axis=0).max())[1]
+        exact, reach = queries.select(~noisy), np.frexp(np.ptp(self.sums.bulk, axis=0).max())[1]
         sharp = exact._replace(sigma=np.ldexp(exact.alpha, max(int(reach) - 20, -300)))
         denoised[~noisy] = self.sums.nearest(self._noise(sharp), exact.allowed)[1]
         return denoised
@@ -251,7 +241,7 @@ class ImportanceBackend(Backend[WeightedSamples]):
         noise = self._noise(queries)
         tilts = weighing.exponents
         log_totals = weighing.found.log_total
-        found = self.sums.sweep(noise, tilts, weighing.ratios)
+        found = self.sums.sweep(noise, tilts, weighing.request.ratios)
         by_tilt = Exponents(*(field[:, None] for field in tilts))
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
         level = _log_normal(queries, noise.anchor)

@@ -61,8 +61,10 @@ def observation(backend: Backend, y: Any, noise: Any, mask: Any, matrix: Any) ->
         if given is not None and labels.names and mask is None:
             mask = np.isin(labels.names, given).reshape(labels.event)
         noise = by_name(labels, "noise", noise, np.nan)
+        if mask is not (ordered := by_name(labels, "mask", mask, False)):
+            mask = np.asarray(ordered) != 0
         check_units(backend, "y", as_real("y", y))
-    return check_observation(y, noise, mask, matrix, labels.event)
+    return check_observation(y, noise, mask, by_name(labels, "matrix", matrix, 0), labels.event)
 
 
 def with_quantities(backend: Backend, of: Any) -> tuple[Backend, Names]:

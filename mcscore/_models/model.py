@@ -8,18 +8,28 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._runtime.types import Array, Seed, Tensor
-from .._sampling.conventions import takes_alpha
+from .._sampling.conventions import knows_size, takes_alpha
 from .._sampling.diffusion import sample_model
 from .._sampling.schedule import Plan
 from .._tilts.mean_matching import solve_for_mean
-from .._tilts.summary import summarize, tilt_ess, warn_of_tilts
+from .._tilts.summary import (
+    misfit_faults,
+    misfits,
+    origin_faults,
+    summarize,
+    tilt_ess,
+    warn,
+    warn_of_tilts,
+)
 from .._tilts.tilts import linear
 from .._validation import shapes
 from .._validation.checks import (
+    LARGEST_RESULT_BYTES,
     as_real,
     check_finite,
     check_one_each,
     check_result_size,
+    listing,
     quantile_levels,
     whole_number,
 )
@@ -99,6 +109,7 @@ class ScoreModel(ABC):
         shown = [f"{self.names[k] if self.names else int(k)!r}: {v[k]:g}" for k in tilted[:_SHOWN]]
         return "{" + ", ".join(shown + ["..."] * (len(tilted) > _SHOWN)) + "}"
 
+    @knows_size(lambda model: model._mean_and_spread())
     @takes_alpha
     def denoise(
         self,
@@ -251,11 +262,18 @@ class ScoreModel(ABC):
         if top is not None:
             backend.rows("top")
             fields["top_rows"] = fields["top_log_weights"] = (whole_number("top", top, least=1),)
+            if top > (most := LARGEST_RESULT_BYTES // 16):
+                raise ValueError(
+                    f"top is {top:,}, and the limit is {most:,}, for a result of 8 GiB"
+                )
         if of is not None:
             backend, of_names = inputs.with_quantities(backend, of)
             fields["expected"] = (len(of_names),)
         u, allowed = self._by_name("u", u), inputs.allowed_rows(backend, exclude)
-        return Estimate(**batches.answer(backend, u, sigma, alpha, allowed, fields))
+        found = batches.answer(backend, u, sigma, alpha, allowed, fields)
+        if stderr and backend.count:
+            warn(origin_faults(backend.distribution.samples))
+        return Estimate(**found)
 
     def tilt(self: Model, v: Named = 0, s: float = 0) -> Model:
         """Give the model of p(x)·exp(v·x − s|x|²/2), which shares all that this one has built.
@@ -383,7 +401,8 @@ class ScoreModel(ABC):
         backend, tilts = inputs.with_tilts(self._backend, v, s, log_ratio, scores=True)
         points = self._by_name("points", points)
         fields, ess = batches.sweep(backend, points, sigmas, alpha, tilts, progress)
-        warn_of_tilts(backend.distribution.samples, self.names, ess)
+        faults = misfit_faults(misfits(backend.distribution, tilts))
+        warn_of_tilts(backend.distribution.samples, self.names, ess, others=faults)
         return Estimate(**fields)
 
     def summary(
@@ -419,7 +438,7 @@ class ScoreModel(ABC):
         -----
         ReliabilityWarning
             If a tilt is not ``reliable``, or under one that is, a quantity in ``of`` is not
-            ``trusted``.
+            ``trusted``. If the rows depend on their order, or the sampler diverged.
 
         Examples
         --------
@@ -436,10 +455,14 @@ class ScoreModel(ABC):
         last = None if of_names is None else len(of_names)
         rows = summarize(backend.distribution, self.event_shape, tilts, last, levels)
         believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0))
-        doubtful = [name for k, name in enumerate(of_names or ()) if not believed[k]]
-        warn_of_tilts(
-            backend.distribution.samples, self.names, rows["ess"], rows["pareto_k"], doubtful
-        )
+        faults = origin_faults(samples := backend.distribution.samples, last)
+        faults += misfit_faults(rows.pop("misfit"))
+        if doubtful := [name for k, name in enumerate(of_names or ()) if not believed[k]]:
+            faults.append(
+                f"too few samples are behind the mean and error of {listing(doubtful)}, "
+                "where trusted is False, although the tilt is reliable"
+            )
+        warn_of_tilts(samples, self.names, rows["ess"], rows["pareto_k"], faults)
         rows = {name: a if a.dtype == bool else a.astype(self.dtype) for name, a in rows.items()}
         return TiltSummary(**rows, names=self.names, of_names=of_names)
 
@@ -476,7 +499,7 @@ class ScoreModel(ABC):
         check_finite("mean", np.where(np.isnan(target), 0, target))
         start = self.tilt(s=s)
         source, target = start._backend.distribution, np.broadcast_to(target, self.event_shape)
-        v = solve_for_mean(source.moments, target.ravel(), source.box)
+        v = solve_for_mean(source.moments, target.ravel(), source.box, self.names)
         return start.tilt(v.reshape(self.event_shape))
 
     def sample(
@@ -525,18 +548,16 @@ class ScoreModel(ABC):
         2.0 1.0
         """
         shape, source = self._drawn_shape(n), self._backend.distribution
-        _, center, spread = source.moments()
-        center, spread = center.reshape(shape[1:]), spread.reshape(shape[1:])
         points = sample_model(
             lambda u, level, _: self.denoise(u, level.sigma, alpha=level.alpha),
             shape,
-            Plan(method, steps, sigma_min, center, np.sqrt(spread)),
+            Plan(method, steps, sigma_min, *self._mean_and_spread()),
             source.draw(_SCOUTS, np.random.default_rng(0)),
             noise,
             rng,
             progress,
         )
-        warn_of_tilts(source.samples, self.names, tilt_ess(source, linear(self._backend.d)))
+        warn_of_tilts(source.samples, self.names, *self._own_faults())
         return points.astype(self.dtype) if isinstance(points, np.ndarray) else points
 
     def draw(self, n: int, *, rng: Seed = None) -> Array:
@@ -563,9 +584,17 @@ class ScoreModel(ABC):
         0.8
         """
         shape, source = self._drawn_shape(n), self._backend.distribution
-        warn_of_tilts(source.samples, self.names, tilt_ess(source, linear(self._backend.d)))
+        warn_of_tilts(source.samples, self.names, *self._own_faults())
         points = source.draw(shape[0], np.random.default_rng(rng))
         return points.reshape(shape).astype(self.dtype, copy=False)
+
+    def _mean_and_spread(self) -> tuple[Array, Array]:
+        _, mean, variances = self._backend.distribution.moments()
+        return mean.reshape(self.event_shape), np.sqrt(variances).reshape(self.event_shape)
+
+    def _own_faults(self) -> tuple[Array, float, list[str]]:
+        source, untilted = self._backend.distribution, linear(self._backend.d)
+        return tilt_ess(source, untilted), 0, misfit_faults(source.misfits(untilted))
 
     def _with(self: Model, backend: Backend) -> Model:
         return model_on(type(self), backend)

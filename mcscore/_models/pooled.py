@@ -19,8 +19,8 @@ from .._tilts.weighted import WeightedSamples
 from .._validation import shapes
 from .._validation.alignment import Labels, align
 from .._validation.checks import as_real, check_finite, check_logs, first_offender
-from .._validation.labels import Labelled, chain_codes, chains_in, unlabel
-from .arguments import check_sample_shape, weighted_store
+from .._validation.labels import Labelled, chain_codes, unlabel
+from .arguments import origin_of, weighted_store
 from .inputs import by_name
 
 
@@ -32,8 +32,8 @@ class Pooled(NamedTuple):
     origin: Origin
 
 
-def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Array | None, Array]:
-    """Lay sets end to end. Also give their chains, which are kept apart, and their bounds."""
+def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Origin, Array]:
+    """Lay sets end to end, keeping their chains apart. Also give their origin and bounds."""
     if not isinstance(sets, Sequence) and not hasattr(sets, "__array_interface__") or not len(sets):
         raise ValueError("samples must be a list with a set of samples for each tilt")
     parts = [unlabel(f"set {k}", one) for k, one in enumerate(sets)]
@@ -44,28 +44,27 @@ def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Array | None, Array]:
         like = Labels(np.shape(parts[0].values)[1:], names)
         values = align(f"set {k}", part, like, rows=0, columns=True).values
         arrays.append(check_finite(f"set {k}", as_real(f"set {k}", values)))
-        check_sample_shape(shape := arrays[k].shape, None)
-        if shape[0] < 2 or shape[1:] != arrays[0].shape[1:]:
+        if (
+            not (shape := arrays[k].shape)
+            or 0 in shape
+            or shape[0] < 2
+            or shape[1:] != arrays[0].shape[1:]
+        ):
             raise ValueError(
                 f"each set must have shape (n,) + {arrays[0].shape[1:]}, with n at least 2; "
                 f"set {k} has {shape}"
             )
     bounds = np.cumsum([0, *map(len, arrays)])
-    labels = [chains_in(part.rows) for part in parts]
-    if chains is not None:
-        labels = list(np.split(chain_codes(chains, bounds[-1]), bounds[1:-1]))
-    return Labelled(np.concatenate(arrays), names), _chains_apart(labels, np.diff(bounds)), bounds
-
-
-def _chains_apart(labels: list[Array | None], sizes: Any) -> Array | None:
-    """Number the chains of all the sets. If any has chains, a set that has none is one."""
-    if all(own is None for own in labels):
-        return None
-    codes, first = [], 0
-    for own, size in zip(labels, sizes, strict=True):
-        codes.append(first + (np.zeros(size, int) if own is None else chain_codes(own, size)))
-        first = codes[-1].max() + 1
-    return np.concatenate(codes)
+    sizes, each = list(map(len, arrays)), [chains] * len(arrays)
+    if chains is not None and chains is not False:
+        each = np.split(chain_codes(chains, bounds[-1]), bounds[1:-1])
+    origins = [
+        origin_of(one, own, Labels((), None, part.rows), size)
+        for one, own, part, size in zip(sets, each, parts, sizes, strict=True)
+    ]
+    joined = Chains.joined([origin.chains for origin in origins], sizes)
+    origin = Origin(joined, independent=chains is False, diverged=sum(o.diverged for o in origins))
+    return Labelled(np.concatenate(arrays), names), origin, bounds
 
 
 def tilts_of_sets(bounds: Array, v: Any, s: Any, log_ratio: Any, labels: Labels) -> Sets:
@@ -92,9 +91,9 @@ def tilts_of_sets(bounds: Array, v: Any, s: Any, log_ratio: Any, labels: Labels)
     return Sets(bounds, v.copy(), s.copy(), ratios, np.ones(total))
 
 
-def pool_sets(x: Array, chains: Array | None, sets: Sets, units: tuple[float, float]) -> Pooled:
+def pool_sets(x: Array, origin: Origin, sets: Sets, units: tuple[float, float]) -> Pooled:
     """Weigh sets that are laid end to end."""
-    return _solved(x, chains, np.zeros(len(sets.draws)), units, sets, Origin())
+    return _solved(x, np.zeros(len(sets.draws)), units, sets, origin)
 
 
 def next_sets(
@@ -125,7 +124,7 @@ def as_sets(store: SampleStore, log_weights: Array, origin: Origin) -> Sets:
 
 def with_sets(old: Pooled, sets: Sets, new: list[NewSet]) -> Pooled:
     """Add new sets after an estimator's rows, which are ``sets``."""
-    (chains, pool, slow), (x, v, s, slows) = old.origin, zip(*new, strict=True)
+    (chains, pool, slow, *_), (x, v, s, slows) = old.origin, zip(*new, strict=True)
     sizes, event = list(map(len, x)), old.samples.shape[1:]
     if pool is not None and pool.sets is sets:
         pool = pool.earlier
@@ -136,25 +135,20 @@ def with_sets(old: Pooled, sets: Sets, new: list[NewSet]) -> Pooled:
         ratios=None,
         draws=np.append(sets.draws, np.ones(sum(sizes))),
     )
-    labels = [None if chains is None else chains.codes, *[None] * len(new)]
     samples = np.concatenate([old.samples, *(one.reshape(-1, *event) for one in x)])
-    codes = _chains_apart(labels, [len(old.samples), *sizes])
+    chains = Chains.joined([chains, *[None] * len(new)], [len(old.samples), *sizes])
     logs = np.append(old.log_weights, np.zeros(sum(sizes)))
-    origin = Origin(None, pool, tuple(dict.fromkeys(sum(slows, slow))))
-    return _solved(samples, codes, logs, (1, 0), sets, origin)
+    origin = old.origin._replace(
+        chains=chains, pool=pool, slow=tuple(dict.fromkeys(sum(slows, slow)))
+    )
+    return _solved(samples, logs, (1, 0), sets, origin)
 
 
 def _solved(
-    x: Array,
-    codes: Array | None,
-    logs: Array,
-    units: tuple[float, float],
-    sets: Sets,
-    before: Origin,
+    x: Array, logs: Array, units: tuple[float, float], sets: Sets, before: Origin
 ) -> Pooled:
     """Overwrite ``logs`` with the pooled weights, except in the rows that have none."""
     store, _ = weighted_store(x, None, logs, units, copy=False)
     pool, rows = Pool(store, sets, before.pool), np.flatnonzero(logs > -np.inf)
     logs[rows] = pool.log_weights(store)
-    chains = None if codes is None else Chains(codes, rows)
-    return Pooled(x, logs, Origin(chains, pool, before.slow))
+    return Pooled(x, logs, before._replace(pool=pool))

@@ -19,8 +19,7 @@ _MOST_ROWS, _MOST_COLUMNS = 60, 20
 class Estimate:
     """The denoiser and score at a batch of queries, with diagnostics.
 
-    ``ess`` and ``stderr`` describe the importance weights and assume independent samples.
-    MCMC draws are correlated, so both flatter them.
+    ``ess`` describes the importance weights alone. ``stderr`` allows for chains too.
 
     Attributes
     ----------

@@ -12,10 +12,11 @@ from .._sums.routes.planner import reported_method
 from .._sums.store import Shard
 from .._tilts.errors import Weighing, tilted_shares
 from .._tilts.origin import Origin
+from .._tilts.summary import warn
 from .._tilts.tilts import linear
 from .._tilts.weighted import WeightedSamples
 from .._validation.alignment import Labels
-from .._validation.checks import whole_number
+from .._validation.checks import listing, whole_number
 from .control_variate import gradient_control
 from .importance import ImportanceBackend
 from .mixture.distribution import fitted, gaussian_of
@@ -24,6 +25,7 @@ from .mixture.queries import MixtureBackend
 from .mixture.rotations import check_size
 from .mixture.smoothing import fit_mixture
 from .model import ScoreModel, model_on
+from .stein import failing_coordinates
 
 # A fit to more samples than this, or to more products of their coordinates, would gain little
 # for its time.
@@ -46,7 +48,15 @@ class SampleModel(ScoreModel):
         self, sums: Sums, count: int, labels: Labels, origin: Origin, gradients: bool, units: tuple
     ) -> None:
         samples, control = WeightedSamples.of(sums, count, origin), None
-        if gradients:
+        if gradients and len(failing := failing_coordinates(sums, count, origin.chains)):
+            which = listing([labels.names[k] if labels.names else str(k) for k in failing])
+            cause = (
+                f"grad_log_p is not used, since it does not fit the samples in coordinate {which}; "
+                "either the density has a hard edge, which a transform such as a logarithm "
+                "would remove, or these are not the gradients of its logarithm"
+            )
+            warn([cause], depth=4)
+        elif gradients:
             control = gradient_control(sums)
         dtype, rescaled = sums.settings.dtype, units != (1, 0)
         self._backend = ImportanceBackend(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from .._runtime.types import Array, Tensor
@@ -63,6 +64,23 @@ def takes_alpha(method: Method) -> Method:
     """Mark a method of (u, σ) that serves any convention, given ``alpha``."""
     method.__dict__["takes_alpha"] = True
     return method
+
+
+def knows_size(size: Callable[[Any], tuple[Array, Array]]) -> Callable[[Method], Method]:
+    """Mark a denoising method with a function from its owner to the data's mean and spread."""
+
+    def mark(method: Method) -> Method:
+        method.__dict__["size"] = size
+        return method
+
+    return mark
+
+
+def size_of(f: Callable[..., Tensor]) -> tuple[Array, Array] | None:
+    """Give the mean and spread of the data behind such a method, or None for any other function."""
+    method: Any = f.func if isinstance(f, partial) else f
+    size = vars(method.__func__).get("size") if isinstance(method, MethodType) else None
+    return None if size is None else size(method.__self__)
 
 
 def in_convention(f: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from .._runtime.types import Array, Seed, Tensor
-from .._validation.checks import check_result_size, finite_array, whole_number
+from .._validation.checks import as_real, check_result_size, finite_array, whole_number
 from .._validation.tensors import epsilon, floating, is_tensor, on_host
-from .conventions import convention_named, in_convention
+from .conventions import convention_named, in_convention, size_of
 from .sampler import Denoiser, Sampler
 from .schedule import Plan, function_levels, given_levels, model_levels
+
+# Beyond these shares of the scale, points are more than a percent or two too close together.
+_TOO_WIDE, _TOO_NARROW = 20.0, 0.01
+_MOST_RUNS = 6
 
 
 def reverse_diffusion(
@@ -24,8 +28,8 @@ def reverse_diffusion(
     steps: int | None = None,
     sigma_min: float | None = None,
     sigma_max: float | None = None,
-    center: Any = 0,
-    scale: Any = 1,
+    center: Any = None,
+    scale: Any = None,
     noise: Tensor | None = None,
     rng: Seed = None,
     progress: bool = False,
@@ -51,7 +55,8 @@ def reverse_diffusion(
         By default the run stops where σ/α is a thousandth of ``scale``. It starts at α = 0; or
         at a thousand times ``scale``, for ``"ve"`` and for data too large for the type.
     center, scale : array_like, scalar or shape event
-        The data's rough mean and spread.
+        The data's rough mean and spread. A model's own `denoise` knows them. For any other function
+        they start as 0 and 1, and the run is made again if its points are far from that size.
     noise : ndarray or tensor, shape ``shape``, optional
         The standard normal starting points. With a tensor, the whole loop is on its device. The
         denoiser and the result get its type, though the state is kept in at least float32.
@@ -80,32 +85,40 @@ def reverse_diffusion(
     >>> print(points.mean().round(1), points.std().round(1))
     3.0 0.5
     """
-    curve, denoiser = convention_named(convention), in_convention(denoiser, convention)
-    shape = array_shape("shape", shape)
+    curve, shape = convention_named(convention), array_shape("shape", shape)
     check_result_size(shape[:1], math.prod(shape[1:]))
-    center, scale = finite_array("center", center), finite_array("scale", scale)
-    for name, array in [("center", center), ("scale", scale)]:
-        if array.shape not in ((), shape[1:]):
-            raise ValueError(
-                f"{name} must be a scalar or have shape {shape[1:]}; found {array.shape}"
-            )
-    if scale.min() <= 0:
-        raise ValueError(f"scale must be positive; found {scale.min()}")
-    center, scale = np.broadcast_to(center, shape[1:]), np.broadcast_to(scale, shape[1:])
-    plan, rng = Plan(method, steps, sigma_min, center, scale), np.random.default_rng(rng)
-    noise = starting_noise(noise, shape, rng)
-    if sigmas is None:
-        levels = function_levels(plan, curve, sigma_max, epsilon(noise))
-    elif any(value is not None for value in (steps, sigma_min, sigma_max)):
+    if sigmas is not None and any(value is not None for value in (steps, sigma_min, sigma_max)):
         raise ValueError(
             "sigmas takes the place of steps, sigma_min and sigma_max; leave those out"
         )
-    else:
-        levels = given_levels(plan, curve, sigmas)
-    check_result_size((len(levels) * return_path, *shape[:1]), math.prod(shape[1:]), noise.itemsize)
-    points, states = Sampler(plan, levels).run(
-        lambda u, level, _: denoiser(u, level.sigma), noise, rng, progress, return_path
+    known, rng = size_of(denoiser), np.random.default_rng(rng)
+    if known is None or known[0].shape != shape[1:]:
+        known = None
+    usual = (0, 1) if known is None else (known[0], _without_zeros(*known))
+    sizes = (
+        _per_coordinate("center", center, usual[0], shape),
+        _per_coordinate("scale", scale, usual[1], shape),
     )
+    if sizes[1].size and sizes[1].min() <= 0:
+        raise ValueError(f"scale must be positive; found {sizes[1].min()}")
+    plan, f = Plan(method, steps, sigma_min, *sizes), in_convention(denoiser, convention)
+    noise = starting_noise(noise, shape, rng)
+    # With the caller's own scale or levels, a run is as the caller asked.
+    free = known is None and all(value is None for value in (scale, sigmas, sigma_max))
+    for _ in range(_MOST_RUNS if free else 1):
+        if sigmas is None:
+            levels = function_levels(plan, curve, sigma_max, epsilon(noise))
+        else:
+            levels = given_levels(plan, curve, sigmas)
+        check_result_size(
+            (len(levels) * return_path, *shape[:1]), math.prod(shape[1:]), noise.itemsize
+        )
+        points, states = Sampler(plan, levels).run(
+            lambda u, level, _: f(u, level.sigma), noise, rng, progress, return_path
+        )
+        if not free or (better := _resized(plan, points)) is None:
+            break
+        plan = better
     if not return_path:
         return points
     states += [points] * (len(levels) - len(states))
@@ -113,6 +126,35 @@ def reverse_diffusion(
     if is_tensor(points) and not points.requires_grad:
         path = path.detach()  # its graph would leave the denoiser out
     return points, np.array([level.sigma for level in levels]), path
+
+
+def _per_coordinate(name: str, value: Any, usual: Any, shape: tuple[int, ...]) -> Array:
+    array = finite_array(name, usual if value is None else value)
+    if array.shape not in ((), shape[1:]):
+        raise ValueError(f"{name} must be a scalar or have shape {shape[1:]}; found {array.shape}")
+    return np.broadcast_to(array, shape[1:])
+
+
+def _without_zeros(center: Array, scale: Array) -> Array:
+    """A constant coordinate sets no scale, and nor does a tilt that leaves one sample."""
+    varying = scale[scale > 1e-14 * np.abs(center) + 1e-100]
+    return np.maximum(scale, varying.min() if varying.size else 1.0)
+
+
+def _resized(plan: Plan, points: Tensor) -> Plan | None:
+    """Give a plan that suits the points, if the one that made them did not."""
+    if not on_host(points) or not math.prod(points.shape):
+        return None
+    x = as_real("the points", points).astype(float)
+    mean, spread = x.mean(axis=0), x.std(axis=0)
+    # Too small a scale shrinks the points, so a new one errs on the large side.
+    reach = np.hypot(mean - plan.center, spread)
+    if (reach > _TOO_WIDE * plan.scale).any():
+        return plan._replace(center=mean, scale=np.maximum(plan.scale, reach))
+    varies = spread > 100 * epsilon(points) * np.abs(mean)
+    if plan.sigma_min is None and varies.any() and (spread < _TOO_NARROW * plan.scale).all():
+        return plan._replace(center=mean, scale=plan.scale * _TOO_NARROW)
+    return None
 
 
 def array_shape(name: str, shape: Any) -> tuple[int, ...]:
@@ -131,9 +173,7 @@ def sample_model(
     progress: bool,
 ) -> Tensor:
     """Sample a model, given some exact draws from it."""
-    # A constant coordinate sets no scale, and nor does a tilt that leaves one sample.
-    varying = plan.scale[plan.scale > 1e-14 * np.abs(plan.center) + 1e-100]
-    plan = plan._replace(scale=np.maximum(plan.scale, varying.min() if varying.size else 1.0))
+    plan = plan._replace(scale=_without_zeros(plan.center, plan.scale))
     levels, rng = model_levels(plan, draws), np.random.default_rng(rng)
     noise = noise if noise is None or is_tensor(noise) else finite_array("noise", noise)
     return Sampler(plan, levels).run(denoiser, starting_noise(noise, shape, rng), rng, progress)[0]

@@ -21,7 +21,7 @@ class Allowed(NamedTuple):
         """Put the caller's rows as positions in a store."""
         return Allowed(store.positions_of(self.exclude))
 
-    def restrict(self, logs: Array, query: int) -> None:
-        """Take the weight from the positions that one query may not use."""
-        if self.exclude[query] >= 0:
-            logs[self.exclude[query]] = -np.inf
+    def restrict(self, logs: Array, query: int, first: int = 0) -> None:
+        """Take the weight from what one query may not use, in the positions from ``first`` on."""
+        if 0 <= (at := self.exclude[query] - first) < len(logs):
+            logs[at] = -np.inf

@@ -9,7 +9,7 @@ _JUMP = 64
 # One in this many at each end is left out as well.
 _TRIMMED = 50
 # A value this many of the bulk's spreads away swamps its variance.
-_FAR = 200
+FAR = 200
 # Rows that stand for the rest. Steps of the golden ratio keep in time with no pattern in them.
 _SURVEYED = np.sort(np.arange(512) * (5**0.5 - 1) / 2 % 1)
 # The few smallest of anything are far apart in ratio. Fill values are no more than a few.
@@ -39,11 +39,16 @@ def center_and_spread(table: Array, lone_values: bool = False) -> Array:
     return np.array([rows.mean(axis=1, where=kept), rows.std(axis=1, where=kept)])
 
 
+def bulk_box(box: Array, center: Array, spread: float) -> Array:
+    """Cut a bounding box down to what is not far off."""
+    return np.clip(center + [[-FAR * spread], [FAR * spread]], *box)
+
+
 def far_off(x: Array) -> Array:
     """Mark the values of a table that lie far outside the bulk of their column."""
     center, spread = center_and_spread(x[surveyed(len(x))])
     scale = np.where(spread > 1e-15 * np.abs(center), spread, np.abs(center))
-    return (np.abs(x - center) > _FAR * scale) & (scale > 0)
+    return (np.abs(x - center) > FAR * scale) & (scale > 0)
 
 
 def _before_a_jump(sizes: Array, kept: Array, lone_values: bool = False) -> Array:

@@ -15,7 +15,7 @@ from .._runtime.threads import run
 from .._runtime.types import Array
 
 
-def _peak(numerator: Array, denominator: Array, box: Array, origin: Array | None = None) -> Array:
+def _peak(numerator: Array, denominator: Array, box: Any, origin: Array | None = None) -> Array:
     """Give the point of the box nearest to origin + numerator/denominator, or any for 0/0."""
     with np.errstate(all="ignore"):
         peak = np.divide(numerator, denominator[:, None], order="C")
@@ -56,11 +56,22 @@ def slope_at(exponents: Exponents, x: Array) -> Array:
     return exponents.slope - exponents.curvature[..., None] * (x - exponents.anchor)
 
 
-def add(first: Exponents, second: Exponents, box: Array) -> Exponents:
-    """Give the sum, less its value at the new anchor. ``second`` may hold just one."""
-    curvature = first.curvature + second.curvature
-    anchor = _peak(first.slope + slope_at(second, first.anchor), curvature, box, first.anchor)
-    return add_at(first, second, anchor)
+def add(noise: Exponents, tilt: Exponents, bulk: Array) -> Exponents:
+    """Give the sum, less its value at the new anchor. ``tilt`` may hold just one.
+
+    A far-off value must not draw the anchor away, so it stays in the bulk, or as far out as that
+    of either term.
+    """
+    curvature = noise.curvature + tilt.curvature
+    start = (
+        noise.anchor
+        if noise.curvature.all()
+        else np.where(noise.curvature[:, None] > 0, noise.anchor, tilt.anchor)
+    )
+    low = np.minimum(np.minimum(bulk[0], tilt.anchor), start)
+    high = np.maximum(np.maximum(bulk[1], tilt.anchor), start)
+    slope = noise.slope + slope_at(tilt, start)
+    return add_at(noise, tilt, _peak(slope, curvature, (low, high), start))
 
 
 def add_at(first: Exponents, second: Exponents, anchor: Array) -> Exponents:

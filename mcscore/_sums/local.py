@@ -45,6 +45,10 @@ class LocalSums:
         return self.store.box
 
     @property
+    def bulk(self) -> Array:
+        return self.store.bulk
+
+    @property
     def threads(self) -> int | None:
         return self.shard.threads
 
@@ -67,6 +71,10 @@ class LocalSums:
     def with_quantities(self, quantities: Any) -> "LocalSums":
         quantities = check_quantities(quantities, self.store.given_count, self.store.first_row)
         return self.changed(store=self.store.with_quantities(quantities))
+
+    def with_coordinates(self, kept: Array) -> "LocalSums":
+        store = self.store.with_coordinates(kept)
+        return self.changed(store=store, weights=Weights(self.shard.weights.logs))
 
     def with_ratios(self, by_row: Any) -> "LocalSums":
         logs = np.asarray(as_real("log_ratio", by_row).T, float, order="C")
@@ -136,7 +144,7 @@ class LocalSums:
         for part in even_slices(len(back), _SWEPT_NUMBERS // self.store.k):
             tilt, point = np.divmod(back[part], size)
             terms = select(points, point), select(tilts, tilt)
-            both = add(*terms, self.box)
+            both = add(*terms, self.bulk)
             found = self.average(both, request.select(tilt))
             level = sum(value_at(term, both.anchor) for term in terms)
             put(out, back[part], found._replace(log_total=found.log_total + level))

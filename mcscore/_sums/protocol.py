@@ -41,7 +41,7 @@ class Request(NamedTuple):
     power: int = 1  # of the weights
     columns: range | tuple[int, ...] | None = None  # to multiply in pairs: the upper triangle
 
-    def select(self, queries: Array) -> "Request":
+    def select(self, queries: Any) -> "Request":
         """Give the request for some of the queries."""
         some = Request._make(p[queries] if isinstance(p, np.ndarray) else p for p in self)
         return some._replace(allowed=self.allowed and self.allowed.select(queries))
@@ -66,6 +66,10 @@ class Sums(Protocol):
     @property
     def box(self) -> Array:
         """Their least and greatest coordinates, (2, d)."""
+
+    @property
+    def bulk(self) -> Array:
+        """The same without far-off values."""
 
     @property
     def shards(self) -> int:
@@ -101,10 +105,13 @@ class Sums(Protocol):
         """Resample n points with weights w·exp(ℓ)."""
 
     def as_array(self, name: str, value: Any) -> Any:
-        """Give an argument as the kind of array that the next three take."""
+        """Give an argument as the kind of array that the next few take."""
 
     def with_quantities(self, quantities: Any) -> "Sums":
         """Give the same samples with ``quantities`` after their values."""
+
+    def with_coordinates(self, kept: Array) -> "Sums":
+        """Give the same weights and other values, with only some of the coordinates."""
 
     def with_ratios(self, by_row: Any) -> "Sums":
         """Give the same samples with log ratios for queries to add, (N, R)."""

@@ -11,7 +11,7 @@ from .._runtime.memo import Memo
 from .._runtime.memory import read_only
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
-from .bulk import center_and_spread, surveyed
+from .bulk import bulk_box, center_and_spread, surveyed
 
 Derived = TypeVar("Derived")
 
@@ -27,7 +27,7 @@ class _Frame(NamedTuple):
     middle: Array  # (d,): the centre of the raw values' bulk
     gain: float  # a power of two that brings them within 1 of that
     box: Array
-    spread: float
+    spreads: Array  # (d,)
     layouts: Memo
 
 
@@ -48,12 +48,14 @@ class SampleStore:
 
     Attributes
     ----------
-    box : ndarray, shape (2, d)
-        The least and greatest coordinates.
+    box, bulk : ndarray, shape (2, d)
+        The least and greatest coordinates, with and without far-off values.
     center, unit : ndarray, shape (k,)
         As in `Samples`.
+    spreads : ndarray, shape (k,)
+        Each value's standard deviation, roughly, and without outliers.
     spread : float
-        The largest standard deviation of a coordinate, roughly, and without outliers.
+        The largest of any coordinate.
     relative_spread : ndarray, shape (k,)
         Each value's spread over its unit, which an outlier makes tiny. No spread counts as 1.
     layouts, point_layouts : Memo
@@ -74,17 +76,19 @@ class SampleStore:
         self._rows, self.first_row, self.others = rows, first_row, others
         (self.given_count, self.d), self.count = raw.shape, len(raw if rows is None else rows)
         self._frame = frame or self._find_frame()
-        middle, gain, self.box, self.spread, self.point_layouts = self._frame
+        middle, gain, self.box, self.spreads, self.point_layouts = self._frame
         self.k, self.layouts = self.d + others.shape[1], Memo()
         self.wide = self.k > _WIDE
         self.center, self.unit = middle * scale + shift, np.full(self.d, scale / gain)
+        self.spread = float(self.spreads.max())
+        self.bulk = bulk_box(self.box, self.center, self.spread)
         spreads = np.full(self.d, self.spread)
         if others.size:
             bounds, middle, more = self._survey(others)
             self.center = np.append(self.center, middle)
             reach = np.abs(bounds - middle).max(axis=0)
             self.unit = np.append(self.unit, np.ldexp(1.0, np.frexp(reach)[1]))
-            spreads = np.append(spreads, more)
+            spreads, self.spreads = np.append(spreads, more), np.append(self.spreads, more)
         self.relative_spread = np.clip(np.where(spreads > 0, spreads, 1) / self.unit, 1e-200, 1)
 
     def _find_frame(self) -> _Frame:
@@ -98,7 +102,7 @@ class SampleStore:
         limit = 126 if short else 1000
         gain = 2.0 ** -np.clip(np.frexp(np.abs(bounds - middle).max())[1], -limit, limit)
         box = bounds * self._scale + self._shift
-        return _Frame(middle, float(gain), box, spread * self._scale, Memo())
+        return _Frame(middle, float(gain), box, spreads * self._scale, Memo())
 
     def _survey(self, array: Array) -> tuple[Array, Array, Array]:
         """Give the present rows' bounds, and the centre and spread of their bulk."""
@@ -121,6 +125,11 @@ class SampleStore:
         others = np.ascontiguousarray(np.hstack([self.others, quantities]))
         units = self._scale, self._shift
         return SampleStore(self._raw, others, *units, self._rows, self.first_row, self._frame)
+
+    def with_coordinates(self, kept: Array) -> "SampleStore":
+        """Give the same rows and other values, with only some of the coordinates."""
+        raw, units = np.ascontiguousarray(self._raw[:, kept]), (self._scale, self._shift)
+        return SampleStore(raw, self.others, *units, self._rows, self.first_row)
 
     @property
     def nbytes(self) -> int:
@@ -148,18 +157,19 @@ class SampleStore:
 
     def columns(self, some: range) -> Array:
         """Give some of the values, as a row for each with a column for each sample."""
-        points = self._scaled(self.present(self._raw[:, some.start : some.stop]))
-        others = self.others[:, max(some.start - self.d, 0) : max(some.stop - self.d, 0)]
-        return np.ascontiguousarray(np.vstack([points.T, self.present(others).T]))
+        return np.ascontiguousarray(self.values(np.s_[:], slice(some.start, some.stop)).T)
 
     def points(self, positions: Array | slice) -> Array:
         """Give some of the samples in float64."""
         return self._scaled(self._raw[self._row(positions)])
 
-    def values(self, positions: Array | slice) -> Array:
+    def values(self, positions: Array | slice, columns: slice = np.s_[:]) -> Array:
         """Give some of the samples in float64, with the other values beside them."""
-        points = self.points(positions)
-        return np.hstack([points, self.others[self._row(positions)]]) if self.k > self.d else points
+        (start, stop, _), rows = columns.indices(self.k), self._row(positions)
+        points = self._scaled(self._raw[rows, start:stop])
+        if stop <= self.d:
+            return points
+        return np.hstack([points, self.others[rows, max(start - self.d, 0) : stop - self.d]])
 
     def _scaled(self, raw: Array) -> Array:
         if self._scale == 1 and self._shift == 0:

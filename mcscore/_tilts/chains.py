@@ -6,58 +6,109 @@ import numpy as np
 
 from .._kernels.summary.errors import long_run_variances
 from .._runtime.types import Array
+from .._sums.store import SampleStore
 
 # Draws are summed in runs, if need be, so that a series has about this many terms at most.
 _MOST_BLOCKS = 4096
+# Interleaved walkers are correlated only at long lags, where a sum of autocorrelations has already
+# stopped. Sums over this many batches show that, if they vary more by this many of their errors.
+_BATCHES, _CLEARLY = (128, 32), 5
+# A variance from n independent batches is raised by this over n, as Student's t would have it.
+_FEW_BATCHES = 8
 
 
 class Chains:
-    """Cuts each chain into short blocks of draws.
+    """Lays chains end to end, each in the order drawn, and cuts them into short blocks.
 
-    Attributes
+    Parameters
     ----------
-    codes : ndarray, shape (rows,)
-        Each row's chain, numbered from 0.
-    blocks : ndarray, shape (count,)
-        The block of each sample that is present.
-    sizes : ndarray, shape (blocks,)
-        The number of those in each block.
+    bounds : ndarray, shape (chains + 1,)
+        The place at which each starts, and the end.
+    order : ndarray, shape (rows,), optional
+        The row at each place, if they differ.
     """
 
-    def __init__(self, codes: Array, present: Array) -> None:
-        """``present`` lists the rows with weight."""
-        self.codes = codes
-        lengths, order = np.bincount(codes), np.argsort(codes, kind="stable")
-        self._length = math.ceil(len(codes) / _MOST_BLOCKS)
-        self._starts = np.append(0, np.cumsum(-(-lengths // self._length)))
-        draws = np.empty(len(codes), np.int64)
-        draws[order] = np.arange(len(codes)) - (np.cumsum(lengths) - lengths).repeat(lengths)
-        self.blocks = (self._starts[codes] + draws // self._length)[present]
-        self.sizes = np.bincount(self.blocks, minlength=self._starts[-1])
+    def __init__(
+        self, bounds: Array, order: Array | None = None, blocks: int = _MOST_BLOCKS
+    ) -> None:
+        self.bounds, self.order, count = bounds, order, int(bounds[-1])
+        self._places = None if order is None else order.argsort()
+        self._length = math.ceil(count / blocks)
+        self.starts = np.append(0, np.cumsum(-(-np.diff(bounds) // self._length)))
+        self.size = int(self.starts[-1])  # in blocks
         # Antithetic chains can beat independent draws, but an estimate far under 1 is noise.
-        self._least_time = 1 / math.log10(max(len(codes), 10))
+        self._least_time = 1 / math.log10(max(count, 10))
 
-    def by_block(self, terms: Array, positions: Array | slice = np.s_[:]) -> Array:
-        """Sum the terms of some of the samples over each block."""
-        return np.bincount(self.blocks[positions], terms[positions], len(self.sizes))
+    @classmethod
+    def of(cls, codes: Array, draws: Array | None = None) -> "Chains":
+        """Take each row's chain, numbered from 0, and its draw if they may be out of order."""
+        order = np.argsort(codes, kind="stable") if draws is None else np.lexsort((draws, codes))
+        bounds = np.append(0, np.cumsum(np.bincount(codes)))
+        return cls(bounds, None if (np.diff(order) == 1).all() else order)
+
+    @classmethod
+    def joined(cls, parts: list["Chains | None"], sizes: list[int]) -> "Chains | None":
+        """Lay sets end to end. If any has chains, a set that has none is one."""
+        if not any(parts):
+            return None
+        firsts = np.cumsum([0, *sizes])
+        each = [part or cls(np.array([0, n])) for part, n in zip(parts, sizes, strict=True)]
+        pairs = list(zip(firsts, each, strict=False))
+        rows = np.concatenate([i + one.rows_at(np.arange(one.bounds[-1])) for i, one in pairs])
+        return cls(np.concatenate([[0], *(i + one.bounds[1:] for i, one in pairs)]), rows)
+
+    def between(self, first: int, last: int) -> "Chains":
+        """Give the chains of one set of rows."""
+        bounds = self.bounds[(self.bounds >= first) & (self.bounds <= last)]
+        return Chains(bounds - first, self.rows_at(np.arange(first, last)))
+
+    def rows_at(self, places: Array) -> Array:
+        """Give the rows at some places."""
+        return places if self.order is None else self.order[places]
+
+    def blocks(self, store: SampleStore) -> Array:
+        """Give the block of each of a store's samples."""
+        places = store.rows_at(np.arange(store.count))
+        places = places if self._places is None else self._places[places]
+        if len(self.bounds) == 2:
+            return places // self._length
+        chains = self.bounds.searchsorted(places, "right") - 1
+        return self.starts[chains] + (places - self.bounds[chains]) // self._length
 
     def times(self, series: Array, squares: Array) -> Array:
         """Give the autocorrelation times of terms, from their sums by block and their Σz².
 
         ``series`` is (k, blocks), and each row sums to 0.
         """
-        variances = np.empty(len(series))
-        long_run_variances(np.ascontiguousarray(series), self._starts, variances)
-        times = np.divide(variances, squares, out=np.ones(len(series)), where=squares > 0)
-        return np.maximum(times, self._least_time)
+        return self._times_and_ranges(series, squares)[0]
 
-    def terms(self, series: Array, times: Array) -> Array:
-        """Count the independent terms behind each error, over runs as long as its time."""
-        counts = np.zeros(len(series))
-        for j, (row, time) in enumerate(zip(series, times, strict=True)):
-            starts = np.arange(0, len(row), max(round(time / self._length), 1))
-            counts[j] = effective_terms(np.add.reduceat(row, starts))
-        return counts
+    def times_and_terms(self, series: Array, squares: Array) -> tuple[Array, Array]:
+        """Also count the independent terms behind each error, over runs as long as its range."""
+        times, ranges = self._times_and_ranges(series, squares)
+        starts = (np.arange(0, self.size, max(round(blocks), 1)) for blocks in ranges)
+        runs = map(np.add.reduceat, series, starts)
+        return times, np.array([*map(effective_terms, runs)], float)
+
+    def _times_and_ranges(self, series: Array, squares: Array) -> tuple[Array, Array]:
+        """A range is the number of blocks over which terms are correlated."""
+        variances = np.maximum(_long_run(series, self.starts), self._least_time * squares)
+        ranges = np.zeros(len(series))
+        for count in (count for count in _BATCHES if 2 * count <= self.size):
+            batches = np.add.reduceat(series, np.arange(count) * self.size // count, axis=1)
+            spread = np.einsum("ij,ij->i", batches, batches)
+            if (missed := spread > (1 + _CLEARLY * math.sqrt(2 / count)) * variances).any():
+                times = _long_run(batches[missed], np.array([0, count])) / spread[missed]
+                times = np.maximum(times, 1)
+                variances[missed] = spread[missed] * times * (1 + _FEW_BATCHES * times / count)
+                ranges[missed] = times * self.size / count
+        times = np.divide(variances, squares, out=np.ones(len(series)), where=squares > 0)
+        return times, np.maximum(ranges, times / self._length)
+
+
+def _long_run(series: Array, starts: Array) -> Array:
+    variances = np.empty(len(series))
+    long_run_variances(np.array(series, order="C"), np.array(starts), variances)
+    return variances
 
 
 def effective_terms(terms: Array) -> float:

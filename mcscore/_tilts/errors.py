@@ -7,7 +7,7 @@ So the terms z = r·(value − mean) behind the error itself are counted too.
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._sums.averages import keep_largest
 from .._sums.exponents import select
-from .._sums.protocol import Sums
+from .._sums.protocol import Request, Sums
 from .._sums.routes import scan
 from .._sums.store import Shard
 from .chains import Chains
@@ -25,23 +25,34 @@ from .pareto import pareto_ks, tail_length
 
 ENOUGH_ESS, LARGEST_K = 100, 0.7
 _ENOUGH_TERMS = 10
-# The log weights of tails that are held at once.
-_TAIL_NUMBERS = 2**19
+# The log weights of tails that are held at once. Terms by block may be four times as many.
+_HELD_NUMBERS = 2**19
+# A sample whose share is this far under 1, in logarithms, has none in float64.
+_NO_WEIGHT = 745
+# A mean is measured again if its rounding is this share of its error. Each pass gains 15 digits.
+_ROUGH, _MOST_PASSES = 1e-6, 12
 
 
 class Weighing(NamedTuple):
-    """T tilts of the samples, and their averages."""
+    """T tilts of the samples, or T queries, and their averages."""
 
     exponents: Exponents
-    ratios: Array | None  # (T,): the log ratio that each adds, by its row
+    request: Request  # with any log ratios, and the rows that each may use
     found: Averages
 
-    def select(self, part: slice) -> "Weighing":
+    def select(self, part: Any) -> "Weighing":
         """Give some of the tilts."""
-        ratios = None if self.ratios is None else self.ratios[part]
-        return Weighing(
-            select(self.exponents, part), ratios, Averages(*(a[part] for a in self.found))
-        )
+        found = Averages(*(field[part] for field in self.found))
+        return Weighing(select(self.exponents, part), self.request.select(part), found)
+
+
+class Tails(NamedTuple):
+    """How many of the largest weights Pareto k is fitted to."""
+
+    longest_time: float = 1  # above 1, the weights' autocorrelation counts, up to this
+    # (N,): the size of the largest pooled set over that of each sample's own. A tilt whose weight
+    # is on a small set has a short tail.
+    scarcity: Array | None = None
 
 
 class Errors(NamedTuple):
@@ -49,7 +60,8 @@ class Errors(NamedTuple):
 
     mean_ratio: Array  # (T,): the mean of the log ratio
     pareto_k: Array  # (T,)
-    variance: Array  # (T, k)
+    mean: Array  # (T, k)
+    variance: Array
     stderr: Array
     time: Array  # the autocorrelation time
     terms: Array  # the effective number of terms behind `stderr`
@@ -58,19 +70,26 @@ class Errors(NamedTuple):
 class _Measured(NamedTuple):
     """What some of the samples contribute."""
 
-    totals: Array  # (T, 3): of the shares, the samples with weight, and share × log ratio
+    totals: Array  # (T, 4): of shares, samples with weight, share × log ratio and share × scarcity
     powers: Array  # (T, 3, k): the power sums but the last
+    series: Array  # (T, blocks, k + 1): the terms by block, if there are chains; then the shares'
     log_fourth: Array  # (T, k): log Σz⁴
     tails: Array  # (T, longest): the largest log weights, or −inf
-    by_chain: Array  # (T, 2, k + 1): times and terms, if there are chains. The last is the weights'
 
 
-def find_errors(sums: Sums, weighing: Weighing, chains: Chains | None, slowest: float) -> Errors:
-    """Measure each tilt's errors. ``slowest`` is the coordinates' longest autocorrelation time."""
-    longest = tail_length(sums.count, 1 if chains is None else 2 * slowest) + 1
+def find_errors(
+    sums: Sums, weighing: Weighing, chains: Chains | None, tails: Tails | None
+) -> Errors:
+    """Measure each tilt's errors.
+
+    Without ``tails``, Pareto k is NaN.
+    """
+    longest = 1 + (tail_length(sums.count, tails.longest_time) if tails else 0)
+    count, k = weighing.found.mean.shape
+    each = max(longest, chains.size * (k + 1) // 4 if chains else 0)
     parts = [
-        _errors(sums, weighing.select(part), chains, longest)
-        for part in even_slices(len(weighing.found.ess), _TAIL_NUMBERS // longest)
+        _errors(sums, weighing.select(part), chains, longest, tails)
+        for part in even_slices(count, _HELD_NUMBERS // each)
     ]
     return Errors(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -91,52 +110,82 @@ def standard_errors(variances: Array, ess: Array) -> Array:
     return np.where(lonely, np.inf, np.sqrt(np.maximum(variances, 0)))
 
 
-def _errors(sums: Sums, weighing: Weighing, chains: Chains | None, longest: int) -> Errors:
-    found = sums.reduce(partial(_measure, weighing, chains, longest), partial(_combine, longest))
-    total, alive, ratio_sum = found.totals.T
+def _errors(
+    sums: Sums, weighing: Weighing, chains: Chains | None, longest: int, tails: Tails | None
+) -> Errors:
+    for _ in range(_MOST_PASSES):
+        measure = partial(_measure, weighing, chains, tails and tails.scarcity, longest, sums.count)
+        found, mean = sums.reduce(measure, partial(_combine, longest)), weighing.found.mean
+        # A mean is rounded to the size of the values, which a rare event's chance is far below.
+        rounding = found.powers[:, FIRST]
+        rough = (rounding**2 > _ROUGH**2 * found.powers[:, SQUARES]) & (mean + rounding != mean)
+        if not (tails and rough.any()):
+            break
+        weighing = weighing._replace(found=weighing.found._replace(mean=mean + rough * rounding))
+    (total, alive, ratio_sum, scarcity), ess = found.totals.T, weighing.found.ess
     powers = found.powers / total[:, None, None]
     variance, squares = powers[:, VARIANCE], powers[:, SQUARES] / total[:, None]
-    times, terms = found.by_chain[:, 0], found.by_chain[:, 1, :-1]
-    if chains is None:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            terms = np.exp(2 * np.log(found.powers[:, SQUARES]) - found.log_fourth)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        terms = np.exp(2 * np.log(found.powers[:, SQUARES]) - found.log_fourth)
+    times = np.ones((len(ess), terms.shape[1] + 1))
+
+    def allow_for(chains: Chains, start: int, stop: int) -> None:
+        for t in range(start, stop):
+            series, uneven = found.series[t].T.copy(), 1 / ess[t] - 1 / sums.count
+            own = np.append(found.powers[t, SQUARES], uneven if uneven * sums.count > 1e-9 else 0)
+            times[t], counts = chains.times_and_terms(series, own)
+            terms[t] = counts[:-1]
+
+    if chains is not None:
+        run(partial(allow_for, chains), len(ess), 10 * found.series[0].size, sums.threads)
     # A constant differs from its rounded mean by the same amount at every sample.
-    varies = (variance > 2 * powers[:, FIRST] ** 2) & np.isfinite(terms)
-    lengths = [
-        min(tail_length(*pair) + 1, longest) for pair in zip(alive, times[:, -1], strict=True)
-    ]
-    tails = [tail[-length:] for tail, length in zip(np.sort(found.tails), lengths, strict=True)]
-    stderr = standard_errors(times[:, :-1] * squares, weighing.found.ess)
-    shapes = pareto_ks(tails, sums.threads)
-    return Errors(
-        ratio_sum / total, shapes, variance, stderr, times[:, :-1], np.where(varies, terms, 0)
-    )
+    terms[~((variance > 2 * powers[:, FIRST] ** 2) & np.isfinite(terms))] = 0
+    shapes = np.full(len(ess), np.nan)
+    if tails:
+        pairs = zip(
+            alive / np.maximum(scarcity, 1),
+            times[:, -1] if tails.longest_time > 1 else np.ones(len(ess)),
+            strict=True,
+        )
+        lengths = [min(tail_length(*pair) + 1, longest) for pair in pairs]
+        largest = [tail[-n:] for tail, n in zip(np.sort(found.tails), lengths, strict=True)]
+        shapes = pareto_ks(largest, sums.threads)
+    stderr = standard_errors(times[:, :-1] * squares, ess)
+    return Errors(ratio_sum / total, shapes, mean, variance, stderr, times[:, :-1], terms)
 
 
-def _measure(weighing: Weighing, chains: Chains | None, longest: int, shard: Shard) -> _Measured:
+def _measure(
+    weighing: Weighing,
+    chains: Chains | None,
+    scarcity: Any,
+    longest: int,
+    present: int,
+    shard: Shard,
+) -> _Measured:
     store, count, k = shard.store, *weighing.found.mean.shape
     powers, tails = np.zeros((count, 4, k)), np.full((count, longest), -np.inf)
-    totals, by_chain = np.zeros((count, 3)), np.ones((count, 2, k + 1))
+    totals, series = np.zeros((count, 4)), np.zeros((count, chains.size if chains else 0, k + 1))
+    if chains is not None:
+        blocks = chains.blocks(store)
+        series[:, :, k] = np.bincount(blocks, minlength=chains.size) / -present
 
     def measure(t: int) -> None:
         mean, tail = weighing.found.mean[t].copy(), np.empty(0)
-        series = np.zeros((0 if chains is None else len(chains.sizes), k + 1))
         for start, logs, shares, ratios in tilted_shares(shard, weighing, t):
             scan.add_powers(store, start, shares, mean, powers[t])
             tail = keep_largest(np.concatenate([tail, keep_largest(logs, longest)]), longest)
             shares = shares[: len(logs)]
-            totals[t, :2] += shares.sum(), np.count_nonzero(logs > -np.inf)
+            totals[t, :2] += (
+                shares.sum(),
+                np.count_nonzero(logs > weighing.found.log_total[t] - _NO_WEIGHT),
+            )
             if ratios is not None:
                 totals[t, 2] += (shares * np.where(shares > 0, ratios, 0)).sum()
+            if scarcity is not None:
+                totals[t, 3] += shares @ scarcity[start:][: len(logs)]
             if chains is not None:
-                block_sums(store.samples, start, shares, chains.blocks, mean, np.empty(k), series)
+                block_sums(store.samples, start, shares, blocks, mean, np.empty(k), series[t])
         tails[t, : len(tail)] = tail
-        if chains is not None:
-            series[:, k] -= chains.sizes * (totals[t, 0] / store.count)
-            uneven = 1 / weighing.found.ess[t] - 1 / store.count  # the same for the shares alone
-            squares = np.append(powers[t, SQUARES], uneven if uneven * store.count > 1e-9 else 0)
-            by_chain[t, 0] = chains.times(series.T, squares)
-            by_chain[t, 1] = chains.terms(series.T, by_chain[t, 0])
 
     def task(start: int, stop: int) -> None:
         for t in range(start, stop):
@@ -145,7 +194,7 @@ def _measure(weighing: Weighing, chains: Chains | None, longest: int, shard: Sha
     run(task, count, scan.scan_ns(store, 2 * k + 20), shard.threads)
     with np.errstate(divide="ignore"):
         log_fourth = np.log(powers[:, FOURTH]) + 4 * np.log(scan.power_unit(store))
-    return _Measured(totals, powers[:, :FOURTH], log_fourth, tails, by_chain)
+    return _Measured(totals, powers[:, :FOURTH], series, log_fourth, tails)
 
 
 def tilted_shares(
@@ -155,9 +204,12 @@ def tilted_shares(
 
     The shares are filled up with zeros, to whole tiles.
     """
-    row = None if weighing.ratios is None else int(weighing.ratios[t])
-    query, start = select(weighing.exponents, [t]), 0
+    request, query, start = weighing.request.select([t]), select(weighing.exponents, [t]), 0
+    row = None if request.ratios is None else int(request.ratios[0])
+    allowed = request.allowed and request.allowed.by_position(shard.store)
     for logs in scan.exponents(shard.store, shard.weights_under(row), query):
+        if allowed:
+            allowed.restrict(logs, 0, start)
         shares = scan.shares_from(logs, weighing.found.log_total[t])
         yield start, logs, shares, None if row is None else shard.ratios[row, start:][: len(logs)]
         start += len(logs)
@@ -170,6 +222,7 @@ def all_shares(shard: Shard, weighing: Weighing, t: int) -> Array:
 
 
 def _combine(longest: int, parts: list[_Measured]) -> _Measured:
-    totals, powers, log_fourth, tails, by_chain = map(np.array, zip(*parts, strict=True))
-    tail, log_fourth = keep_largest(np.hstack([*tails]), longest), np.logaddexp.reduce(log_fourth)
-    return _Measured(totals.sum(axis=0), powers.sum(axis=0), log_fourth, tail, by_chain[0])
+    *added, log_fourth, tails = zip(*parts, strict=True)
+    totals, powers, series = (sum(arrays[1:], arrays[0]) for arrays in added)
+    tail = keep_largest(np.hstack(tails), longest)
+    return _Measured(totals, powers, series, np.logaddexp.reduce(log_fourth), tail)

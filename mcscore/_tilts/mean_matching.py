@@ -5,22 +5,26 @@ is the tilted mean less the target, and the Hessian is the tilted covariance.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from .._runtime.types import Array
 from .._validation.checks import check_square
+from .._validation.labels import Names
 from .newton import Local, minimize
 
 # A mixture can have any mean, and its steps are cheap, so it gets many more.
 _MOST_STEPS, _MOST_UNBOUNDED_STEPS = 300, 20_000
 # In standard deviations: where the search stops, and what it accepts if rounding stops it first.
 _CONVERGED, _ACCEPTED = 1e-11, 1e-7
+# It starts again if the spread has shrunk by this factor. Each start gains 11 digits.
+_SHRUNK, _MOST_STARTS = 100, 12
+
+Moments = Callable[[Array, Array], tuple[float, Array, Array]]
 
 
-def solve_for_mean(
-    moments: Callable[[Array, Array], tuple[float, Array, Array]], target: Array, box: Array
-) -> Array:
+def solve_for_mean(moments: Moments, target: Array, box: Array, names: Names | None) -> Array:
     """Give v, which is 0 where ``target`` is NaN.
 
     ``moments(v, columns)`` gives the KL divergence, the mean and some coordinates' covariance
@@ -30,35 +34,32 @@ def solve_for_mean(
     fixed = np.flatnonzero(~np.isnan(target) & ~constant)
     for k in fixed:
         if not box[0, k] < target[k] < box[1, k]:
+            where = names[k] if names else f"coordinate {k}"
             raise ValueError(
-                f"no tilt can reach a mean of {target[k]:g} in coordinate {k}: it must lie "
+                f"no tilt can reach a mean of {target[k]:g} in {where}: it must lie "
                 f"strictly inside the samples' range, {box[0, k]:g} to {box[1, k]:g}"
             )
     v = np.zeros(len(target))
     if not len(fixed):
         return v
     check_square("tilt_to_mean", len(fixed), "fixed coordinates")
-    # The search is in units of the starting spread, or of the distance if that is far more.
-    _, mean, covariance = moments(v, fixed)
-    unit = np.sqrt(covariance.diagonal()) + 1e-3 * np.abs(target - mean)[fixed] + 1e-150
-    rounding = 4 * np.spacing(np.abs(target[fixed])) / unit
-
-    def measure(scaled: Array) -> Local:
+    bounded, (_, mean, covariance) = np.isfinite(box).all(), moments(v, fixed)
+    # The search is in units of the spread, or of the distance if that is far more. A tilt that
+    # takes the weight from far-off values shrinks both, so it starts again in the new ones.
+    unit = np.full(len(fixed), np.inf)
+    for _ in range(_MOST_STARTS):
+        now = np.sqrt(covariance.diagonal()) + 1e-3 * np.abs(target - mean)[fixed] + 1e-150
+        if (now > unit / _SHRUNK).all():
+            break
+        unit, rounding = now, 4 * np.spacing(np.abs(target[fixed])) / now
+        measure = partial(_measure, moments, target, fixed, unit)
+        steps = _MOST_STEPS if bounded else _MOST_UNBOUNDED_STEPS
+        scaled, (_, gradient, _) = minimize(measure, v[fixed] * unit, _CONVERGED + rounding, steps)
         v[fixed] = scaled / unit
-        kl, mean, covariance = moments(v, fixed)
-        miss = (mean - target)[fixed]
-        # A(v) = v·mean − KL, and this form does not cancel for data far from the origin.
-        return (
-            v[fixed] @ miss - kl,
-            miss / unit,
-            covariance / np.outer(unit, unit),
-        )
-
-    bounded = np.isfinite(box).all()
-    steps = _MOST_STEPS if bounded else _MOST_UNBOUNDED_STEPS
-    scaled, (_, gradient, _) = minimize(measure, np.zeros(len(fixed)), _CONVERGED + rounding, steps)
-    v[fixed] = scaled / unit
-    if (np.abs(gradient) <= _ACCEPTED + rounding).all():
+        _, mean, covariance = moments(v, fixed)
+        if not (reached := (np.abs(gradient) <= _ACCEPTED + rounding).all()):
+            break
+    if reached:
         return v
     asked = np.array2string(target, threshold=12)
     if not bounded:
@@ -67,3 +68,12 @@ def solve_for_mean(
         f"no tilt can reach the mean {asked}: each coordinate is within the samples' range, but "
         "together they lie outside their convex hull"
     )
+
+
+def _measure(moments: Moments, target: Array, fixed: Array, unit: Array, scaled: Array) -> Local:
+    v = np.zeros(len(target))
+    v[fixed] = scaled / unit
+    kl, mean, covariance = moments(v, fixed)
+    miss = (mean - target)[fixed]
+    # A(v) = v·mean − KL, and this form does not cancel for data far from the origin.
+    return v[fixed] @ miss - kl, miss / unit, covariance / np.outer(unit, unit)

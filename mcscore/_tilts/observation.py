@@ -21,12 +21,19 @@ class Observation(NamedTuple):
         """Give Ax over the noise, for points on the last axis."""
         return self._seen(x) / self.noise
 
-    def log_likelihood(self, x: Array) -> Array:
-        """Give log p(y | x), up to a constant, for points (n, d)."""
+    def log_likelihood(self, x: Array, over: Array | None = None) -> Array:
+        """Give log p(y | x) for points (n, d), up to a constant, or less that at one point."""
         seen = self._seen(x)
         with np.errstate(over="ignore"):
-            misses = (seen - self.y) / self.noise
-            return np.maximum(-0.5 * np.einsum("ij,ij->i", misses, misses), -1e200)
+            misses = gaps = (seen - self.y) / self.noise
+            if over is not None:  # a² − b² = (a − b)(a + b), which is 0 for equal readings
+                gaps = self._seen(x - over) / self.noise
+                misses = misses + (self._seen(over) - self.y) / self.noise
+            return np.clip(np.nan_to_num(-0.5 * np.einsum("ij,ij->i", gaps, misses)), -1e200, 1e200)
+
+    def select(self, readings: Array) -> "Observation":
+        """Give some of the readings."""
+        return Observation._make(None if part is None else part[readings] for part in self)
 
     def _seen(self, x: Array) -> Array:
         return x[..., self.columns] if self.matrix is None else x @ self.matrix.T
@@ -56,6 +63,19 @@ def check_observation(
     noise = finite_array("noise", np.where(seen, noise, 1))
     if (bad := noise <= 0).any():
         raise ValueError(f"noise must be positive; {first_offender(noise, bad)}")
+    if matrix is None:
+        return Observation(y[seen], noise[seen], np.flatnonzero(seen), None)
+    return Observation(y, noise, None, matrix) if len(y) <= d else _compressed(y, noise, matrix)
+
+
+def _compressed(y: Array, noise: Array, matrix: Array) -> Observation:
+    """Give d readings that say just what many do."""
+    from scipy.linalg import qr
+
+    # With the largest rows first and pivoting, readings of very unequal noise keep their digits.
+    scaled = matrix / noise[:, None]
+    order = np.argsort(-np.abs(scaled).max(axis=1), kind="stable")
+    basis, triangle, columns = qr(scaled[order], mode="economic", pivoting=True)
     return Observation(
-        y[seen], noise[seen], np.flatnonzero(seen) if matrix is None else None, matrix
+        (y / noise)[order] @ basis, np.ones(len(columns)), None, triangle[:, columns.argsort()]
     )

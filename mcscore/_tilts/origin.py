@@ -11,11 +11,14 @@ from .pooling.pool import Pool
 
 
 class Origin(NamedTuple):
-    """By default, independent draws from one distribution."""
+    """By default, draws from one distribution, which their order may show to be a chain."""
 
     chains: Chains | None = None
     pool: Pool | None = None
     slow: tuple[int, ...] = ()  # coordinates that a sampler did not mix, the slowest first
+    independent: bool = False  # whether the caller said so
+    inferred: bool = False  # whether the chains are only the order of the rows
+    diverged: int = 0  # the draws that the sampler marked so
 
     def pooled_errors(self, store: SampleStore, terms: Array) -> Array:
         """Give the variance, autocorrelation time and number of terms of pooled means; (3, m).
@@ -27,6 +30,7 @@ class Origin(NamedTuple):
         squares, chains = np.einsum("mi,mi->m", terms, terms), self.chains
         if chains is None:
             return np.array([squares, np.ones(len(terms)), [*map(effective_terms, terms)]])
-        series = np.array([chains.by_block(row) for row in terms])
-        times = chains.times(series, squares)
-        return np.array([times * squares, times, chains.terms(series, times)])
+        blocks = store.point_layouts.once(chains, lambda: chains.blocks(store))
+        series = np.array([np.bincount(blocks, row, chains.size) for row in terms])
+        times, counts = chains.times_and_terms(series, squares)
+        return np.array([times * squares, times, counts])

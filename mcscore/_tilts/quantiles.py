@@ -15,6 +15,7 @@ from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._sums.protocol import Sums
 from .._sums.store import SampleStore, Shard
+from .chains import Chains
 from .errors import Weighing, all_shares, standard_errors
 from .origin import Origin
 
@@ -38,22 +39,23 @@ def find_quantiles(
     if sums.shards == 1:
         out = sums.reduce(partial(_in_one_shard, weighing, columns, levels, origin), itemgetter(0))
     else:
-        most = _MOST_CUTS // (2 * _CUTS * len(columns) * len(levels))
+        each = max(2 * _CUTS, origin.chains.size // 4 if origin.chains else 0)
+        most = _MOST_CUTS // (each * len(columns) * len(levels))
         parts = (weighing.select(part) for part in even_slices(len(weighing.found.ess), most))
-        out = np.hstack([_across_shards(sums, part, columns, levels) for part in parts])
+        out = np.hstack(
+            [_across_shards(sums, part, columns, levels, origin.chains) for part in parts]
+        )
     quantiles, errors = out.swapaxes(2, 3)
     return quantiles, standard_errors(np.square(errors), weighing.found.ess)
 
 
 def _with_errors(
-    invert: Inverse, below: Below, levels: Array, ess: Array, correct: Callable[..., Array] | None
+    invert: Inverse, below: Below, levels: Array, ess: Array, correct: Callable[..., Array]
 ) -> tuple[Array, Array]:
     quantiles = invert(levels)
     share, squares = below(quantiles)
     variance = (1 - share) ** 2 * squares + share**2 * np.maximum(1 / ess - squares, 0)
-    if correct is not None:
-        variance = correct(quantiles, share, variance)
-    reach = _INTERVAL * np.sqrt(variance)
+    reach = _INTERVAL * np.sqrt(correct(quantiles, share, variance))
     ends = invert(np.concatenate([levels - reach, levels + reach], axis=-1))
     width = ends[..., len(levels) :] - ends[..., : len(levels)]
     # At the last sample the interval closes up, just where the samples say nothing.
@@ -121,11 +123,14 @@ def _for_each_tilt(
 def _in_one_shard(
     weighing: Weighing, columns: range, levels: Array, origin: Origin, shard: Shard
 ) -> Array:
-    ess = weighing.found.ess
+    ess, blocks = (
+        weighing.found.ess,
+        None if origin.chains is None else origin.chains.blocks(shard.store),
+    )
     out = np.empty((2, len(ess), len(columns), len(levels)))
 
     def fill(t: int, part: slice, some: _Sorted) -> None:
-        correct = partial(_variances, shard.store, origin, some.running)
+        correct = partial(_variances, shard.store, origin, blocks, some.running)
         out[:, t, part] = _with_errors(some.invert, some.below, levels, ess[t], correct)
 
     _for_each_tilt(shard, weighing, columns, fill)
@@ -135,31 +140,35 @@ def _in_one_shard(
 def _variances(
     store: SampleStore,
     origin: Origin,
+    blocks: Array | None,
     running: Running,
     quantiles: Array,
     share: Array,
     variance: Array,
 ) -> Array:
     """Correct the variances of the ``share`` at or below each quantile, for chains and pooling."""
-    chains, shares, out = origin.chains, running.shares, []
-    if chains is None and origin.pool is None:
+    if origin.pool is not None:
+        each = _terms(running, quantiles, share, np.arange(store.count), store.count)
+        return np.array([origin.pooled_errors(store, terms)[0] for terms in each])
+    if origin.chains is None or blocks is None:
         return variance
-    whole = shares if chains is None or origin.pool else chains.by_block(shares)
+    each = _terms(running, quantiles, share, blocks, origin.chains.size)
+    return variance * [origin.chains.times(*pair) for pair in zip(each, variance, strict=True)]
+
+
+def _terms(
+    running: Running, quantiles: Array, share: Array, blocks: Array, size: int
+) -> Iterator[Array]:
+    """Yield each value's terms r·([at or below a quantile] − share), by block: (Q, size)."""
+    whole = np.bincount(blocks, running.shares, size)
     for j, (values, order) in enumerate(zip(running.values, running.orders, strict=True)):
-        lower = [order[:count] for count in values.searchsorted(quantiles[j], "right")]
-        terms = np.outer(-share[j], whole)
-        if chains is None or origin.pool:
-            for own, rows in zip(terms, lower, strict=True):
-                own[rows] += shares[rows]
-            out.append(origin.pooled_errors(store, terms)[0])
-        else:
-            terms += [chains.by_block(shares, rows) for rows in lower]
-            out.append(variance[j] * chains.times(terms, variance[j]))
-    return np.array(out)
+        lower = (order[:count] for count in values.searchsorted(quantiles[j], "right"))
+        below = [np.bincount(blocks[rows], running.shares[rows], size) for rows in lower]
+        yield below - np.outer(share[j], whole)
 
 
 def _across_shards(
-    sums: Sums, weighing: Weighing, columns: range, levels: Array
+    sums: Sums, weighing: Weighing, columns: range, levels: Array, chains: Chains | None
 ) -> tuple[Array, Array]:
     """Close in on each quantile by cuts, so that no samples move."""
 
@@ -181,8 +190,29 @@ def _across_shards(
             low = np.maximum(np.where(reached, -np.inf, after).max(axis=-1), low)
         return high
 
+    def correct(quantiles: Array, share: Array, variance: Array) -> Array:
+        if chains is None:
+            return variance
+        terms = partial(_by_block, weighing, columns, chains, quantiles, share)
+        series = sums.reduce(terms, partial(np.sum, axis=0)).reshape(variance.size, -1)
+        return variance * chains.times(series, variance.ravel()).reshape(variance.shape)
+
     ess = weighing.found.ess[:, None, None]
-    return _with_errors(invert, lambda values: tuple(ask(values)[:2]), levels, ess, None)
+    return _with_errors(invert, lambda values: tuple(ask(values)[:2]), levels, ess, correct)
+
+
+def _by_block(
+    weighing: Weighing, columns: range, chains: Chains, quantiles: Array, share: Array, shard: Shard
+) -> Array:
+    out, blocks = np.empty((*share.shape, chains.size)), chains.blocks(shard.store)
+
+    def fill(t: int, part: slice, some: _Sorted) -> None:
+        out[t, part] = [
+            *_terms(some.running, quantiles[t, part], share[t, part], blocks, chains.size)
+        ]
+
+    _for_each_tilt(shard, weighing, columns, fill)
+    return out
 
 
 def _at_cuts(weighing: Weighing, columns: range, cuts: Array, shard: Shard) -> Array:

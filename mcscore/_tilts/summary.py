@@ -53,6 +53,9 @@ class Distribution(Protocol):
     def describe(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
         """Give the fields of a `TiltSummary`, for the point or for the ``last`` few values."""
 
+    def misfits(self, tilts: Tilts) -> Array:
+        """Say under which tilts it is unlike the samples that it was fitted to."""
+
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """Give n exact draws."""
 
@@ -81,15 +84,42 @@ def summarize(
     out = {
         n: np.empty((count, *tail), bool if n == "trusted" else float) for n, tail in tails.items()
     }
+    used = tilts
+    if (
+        last
+        and isinstance(source, WeightedSamples)
+        and not (source.origin.pool or source.s or tilts.s.any())
+    ):
+        # Coordinates that are neither tilted nor described would only cost time.
+        acted_on = np.flatnonzero(tilts.v.any(axis=0) | (source.v != 0) | (np.arange(d) == 0))
+        if 2 * len(acted_on) <= d:
+            source, used = source.on_coordinates(acted_on), tilts._replace(v=tilts.v[:, acted_on])
     for part in even_slices(count, min(batch_numbers(source) // (d + k), _MOST_TILTS_AT_ONCE)):
-        found = source.describe(tilts.select(part), last, levels)
+        found = source.describe(used.select(part), last, levels)
         for name, array in out.items():
             array[part] = found[name].reshape(-1, *tails[name])
     # Draws that did not mix may be wrong in ways that no weight shows.
-    mixed = samples is None or not samples.origin.slow
-    out["trusted"] &= mixed
+    mixed = np.full(count, samples is None or not samples.origin.slow)
+    mixed &= ~(misfit := misfits(source, used))
+    out["trusted"][~mixed] = False
     out["reliable"] = weights_suffice(samples, out["ess"], out["pareto_k"]) & mixed
-    return out | {"v": tilts.v.reshape(count, *event), "s": tilts.s}
+    return out | {"v": tilts.v.reshape(count, *event), "s": tilts.s, "misfit": misfit}
+
+
+def misfits(source: Distribution, tilts: Tilts) -> Array:
+    """Give `Distribution.misfits` for any number of tilts."""
+    parts = even_slices(len(tilts.s), batch_numbers(source) // tilts.v.shape[1])
+    return np.concatenate([np.zeros(0, bool), *(source.misfits(tilts.select(p)) for p in parts)])
+
+
+def misfit_faults(misfit: Array) -> list[str]:
+    """Say that a fit does not follow its samples under some tilts."""
+    which = f"{misfit.sum()} of {len(misfit)} tilts" if len(misfit) > 1 else "the tilt"
+    cause = (
+        f"under {which} the fitted mixture disagrees with its own samples, since its tails are "
+        "not theirs; tilt the estimator first, and smooth that"
+    )
+    return [cause] * bool(misfit.any())
 
 
 def weights_suffice(
@@ -102,17 +132,39 @@ def weights_suffice(
     return enough & (pareto_k <= LARGEST_K)
 
 
+def origin_faults(samples: WeightedSamples | None, last: int | None = None) -> list[str]:
+    """Say what the caller should know about how the samples were drawn, where errors are given."""
+    if samples is None:
+        return []
+    origin, causes = samples.origin_for(last), []
+    if origin.inferred:
+        causes.append(
+            "the rows depend on their order, as a chain's or a sorted table's do, so the errors "
+            "allow for that; give each row's chain with chains= (--chain), or if the rows are "
+            "independent pass chains=False (--independent)"
+        )
+    if origin.diverged:
+        causes.append(
+            f"the sampler diverged at {origin.diverged:,} of the draws, so they may miss part of "
+            "the distribution; sample again with smaller steps, or in other variables"
+        )
+    return causes
+
+
+def warn(causes: Sequence[str], depth: int = 3) -> None:
+    """Give the caller of a public method one warning, if there is cause for any."""
+    if causes:
+        warnings.warn("; and ".join(causes), ReliabilityWarning, stacklevel=depth)
+
+
 def warn_of_tilts(
     samples: WeightedSamples | None,
     names: Names | None,
     ess: Array,
     pareto_k: Array | float = 0,
-    doubtful: Sequence[str] = (),
+    others: Sequence[str] = (),
 ) -> None:
-    """Give the caller of a public method one warning, if there is cause for any.
-
-    ``doubtful`` names the quantities that are not trusted under a reliable tilt.
-    """
+    """Warn of the tilts that are not reliable, and of any ``others`` in the same message."""
     causes = [unmixed(samples.origin.slow, names)] if samples and samples.origin.slow else []
     if (bad := ~weights_suffice(samples, ess, pareto_k)).any():
         which = f"{bad.sum()} of {len(ess)} tilts put" if len(ess) > 1 else "the tilt puts"
@@ -124,13 +176,7 @@ def warn_of_tilts(
             "use a milder tilt, more samples, or samples drawn nearer "
             "the tilted distribution: from a new run, or from ScoreEstimator's extend or from_tilts"
         )
-    if doubtful:
-        causes.append(
-            f"too few samples are behind the mean and error of {listing(list(doubtful))}, "
-            "where trusted is False, although the tilt is reliable"
-        )
-    if causes:
-        warnings.warn("; and ".join(causes), ReliabilityWarning, stacklevel=3)
+    warn([*causes, *others], depth=4)
 
 
 def unmixed(slow: tuple[int, ...], names: Names | None) -> str:

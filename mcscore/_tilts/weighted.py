@@ -1,6 +1,9 @@
 """Tilts of weighted samples."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +11,23 @@ import numpy as np
 from .._kernels.score.records import Exponents
 from .._runtime.memo import Memo
 from .._runtime.types import Array
-from .._sums.exponents import tilt_at, tilt_exponents, value_at
+from .._sums.allowed import Allowed
+from .._sums.exponents import select, tilt_at, tilt_exponents, value_at
 from .._sums.protocol import EXACT, Request, Sums
-from .errors import Errors, Weighing, find_errors, trusted
+from .chains import Chains
+from .errors import Errors, Tails, Weighing, find_errors, trusted
 from .observation import Observation
+from .order import depends_on_order
 from .origin import Origin
 from .pooling.errors import with_pooling
 from .quantiles import find_quantiles
+from .r_hat import LARGEST_R_HAT, r_hat
 from .tilts import TiltMoments, Tilts, linear
 
 # The size of a log total from which its rounding is worth a second pass.
 FAR = 1e4
+# Far-off values of different sizes can each need a move of the anchor.
+_MOST_MOVES = 2
 QUANTILE_FIELDS = ("quantiles", "quantile_stderr")
 
 
@@ -60,6 +69,10 @@ class WeightedSamples:
         return self
 
     @property
+    def has_far_values(self) -> bool:
+        return bool((self.sums.box != self.sums.bulk).any())
+
+    @property
     def untilted(self) -> bool:
         """Whether the samples still have the weights that they came with."""
         return self.sums is self.original.sums and not (self.s or self.v.any())
@@ -68,44 +81,76 @@ class WeightedSamples:
         return replace(self, v=self.v + v, s=self.s + s)
 
     def observed(self, observation: Observation) -> "WeightedSamples":
-        return self.reweighted(observation.log_likelihood)
+        samples = self.reweighted(observation.log_likelihood)
+        # A reading that no sample comes near would round the others away.
+        near = samples.sums.draw(samples.own_tilt(), 1, np.random.default_rng(0))
+        if observation.log_likelihood(near)[0] > -FAR:
+            return samples
+        return self.reweighted(partial(observation.log_likelihood, over=near[0]))
 
     def reweighted(self, change: Any) -> "WeightedSamples":
         """Give the same tilt with more log weight, as `Sums.reweighted` takes it."""
         return replace(self, sums=self.sums.reweighted(change))
 
+    def misfits(self, tilts: Tilts) -> Array:
+        return np.zeros(len(tilts.s), bool)
+
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         return self.sums.draw(self.own_tilt(), n, rng)
 
     def own_tilt(self) -> Exponents:
-        """Give this distribution's tilt."""
+        """Give this distribution's tilt, which takes a pass only beside far-off values."""
+        if self.has_far_values:
+            return self.own_total(exact=True)[0]
         return self.memo.once("tilt", lambda: self.exponents(linear(self.d)))
 
     def exponents(self, tilts: Tilts) -> Exponents:
         """Add this distribution's own tilt to each."""
         return tilt_exponents(self.v + tilts.v, self.s + tilts.s, self.sums.box)
 
-    def weigh(self, tilts: Tilts, exact: bool = True) -> Weighing:
+    def weigh(self, tilts: Tilts, exact: bool = True, allowed: Allowed | None = None) -> Weighing:
         """Anchor the tilts near their weight and average under them, in float64 if ``exact``."""
-        request = Request(ess=True, ratios=tilts.ratios, exact=exact or tilts.ratios is not None)
+        request = Request(
+            ess=True, allowed=allowed, ratios=tilts.ratios, exact=exact or tilts.ratios is not None
+        )
         exponents = self.exponents(tilts)
         found = self.sums.average(exponents, request)
         if (empty := found.log_total == -np.inf).any():
+            if allowed:
+                raise ValueError(
+                    f"exclude leaves out row {allowed.exclude[0]}, the only one with weight"
+                )
             assert tilts.ratios is not None
             raise ValueError(
                 f"row {tilts.ratios[empty][0]} of log_ratio leaves no sample any weight"
             )
         # An outlier can put the box's peak so far from the weight that logarithms lose digits.
-        if (far := np.abs(found.log_total) > FAR).any():
+        for _ in range(_MOST_MOVES):
+            if not (far := np.abs(found.log_total) > FAR).any():
+                break
             anchor = np.where(far[:, None], found.mean[:, : self.d], exponents.anchor)
+            if np.array_equal(anchor, exponents.anchor):
+                break
             exponents = tilt_at(anchor, self.v + tilts.v, self.s + tilts.s)
             found = self.sums.average(exponents, request)
-        return Weighing(exponents, tilts.ratios, found)
+        return Weighing(exponents, request, found)
 
     def own_total(self, exact: bool) -> tuple[Exponents, Array]:
         """Give this distribution's tilt and its log total, in float64 if ``exact``."""
         weighing = self.memo.once(("total", exact), lambda: self.weigh(linear(self.d), exact))
         return weighing.exponents, weighing.found.log_total
+
+    def totals_over(self, allowed: Allowed) -> tuple[Exponents, Array]:
+        """Give the same for each query, over the rows that it may use."""
+        tilt, log_total = self.own_total(exact=True)
+        shares = np.exp(self.sums.exponents_at(tilt, allowed.exclude) - log_total)
+        totals = log_total + np.log1p(-np.minimum(shares, 0.75))
+        # Subtracting would cancel for a row with most of the weight, and there is only one.
+        if (heavy := shares > 0.75).any():
+            rest = self.weigh(linear(self.d), allowed=allowed.select([heavy.argmax()]))
+            both = Exponents(*map(np.concatenate, zip(tilt, rest.exponents, strict=True)))
+            tilt, totals[heavy] = select(both, heavy.astype(int)), rest.found.log_total
+        return tilt, totals
 
     def scatter(self, exponents: Exponents, request: Request, some: Array) -> Array:
         """Give the covariance of some of the values, about the request's centres."""
@@ -127,34 +172,69 @@ class WeightedSamples:
         return TiltMoments(kl[0], found.mean[0, : self.d], spread)
 
     def describe(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
-        weighing, slowest = self.weigh(tilts), self._slowest()
-        found, errors = weighing.found, self._errors(self.sums, weighing, slowest)
+        weighing, slowest, origin = self.weigh(tilts), self._slowest(), self.origin_for(last)
+        found, errors = weighing.found, _errors(self.sums, weighing, origin, self._tails())
         spread_term = 0.5 * tilts.s * errors.variance[:, : self.d].sum(axis=1)
         log_normalizer, kl = self._divergences(tilts, weighing, errors.mean_ratio - spread_term)
         columns = range(self.d) if last is None else range(found.mean.shape[1])[-last:]
-        each = {"mean": found.mean, "std": np.sqrt(errors.variance), "stderr": errors.stderr}
+        each = {"mean": errors.mean, "std": np.sqrt(errors.variance), "stderr": errors.stderr}
         each["trusted"] = trusted(errors, found.ess, self.original.rows)
         out = {name: array[:, columns.start : columns.stop] for name, array in each.items()}
+        if (chains := self.origin.chains) is not None:
+            memo = self.memo if last else self.original.memo
+            agreed = memo.once(("R-hat", columns), partial(self._r_hat, chains, columns))
+            out["trusted"] = out["trusted"] & (agreed <= LARGEST_R_HAT)
         if len(levels):
-            pair = find_quantiles(self.sums, weighing, columns, levels, self.origin)
+            pair = find_quantiles(self.sums, weighing, columns, levels, origin)
             out |= dict(zip(QUANTILE_FIELDS, pair, strict=True))
         out |= {"log_normalizer": log_normalizer, "kl": kl, "pareto_k": errors.pareto_k}
         return out | {"ess": found.ess / slowest}
 
+    def on_coordinates(self, kept: Array) -> "WeightedSamples":
+        """Give the same with only some coordinates, which must be all that its tilt acts on."""
+        return replace(self, sums=self.sums.with_coordinates(kept), v=self.v[kept])
+
     def diagnose(self, tilts: Tilts) -> tuple[Array, Array]:
         """Give just the tilts' ESS and Pareto k."""
-        weighing, slowest = self.weigh(tilts), self._slowest()
-        return weighing.found.ess / slowest, self._unpooled(self.sums, weighing, slowest).pareto_k
+        weighing, chains = self.weigh(tilts), None if self.origin.pool else self.origin.chains
+        errors = find_errors(self.sums, weighing, chains, self._tails())
+        return weighing.found.ess / self._slowest(), errors.pareto_k
 
-    def _unpooled(self, sums: Sums, weighing: Weighing, slowest: float) -> Errors:
-        # Only the chains of one set can be compared, which pooling sees to.
-        return find_errors(
-            sums, weighing, None if self.origin.pool else self.origin.chains, slowest
+    def origin_for(self, last: int | None = None) -> Origin:
+        """Give the origin, with the rows as chains if their order shows that they are.
+
+        That may show in the coordinates, or in the ``last`` few values.
+        """
+        origin, original = self.origin, self.original
+        if origin.chains or origin.independent:
+            return origin
+        bounds = np.array([0, original.rows])
+        if origin.pool is not None:
+            bounds = self.sums.reduce(origin.pool.row_bounds, itemgetter(0))
+        test = partial(
+            depends_on_order, original.sums, bounds, slice(0, original.sums.box.shape[1])
+        )
+        ordered = original.memo.once("ordered", test)
+        if last and not ordered:
+            test = partial(depends_on_order, self.sums, bounds, slice(-last, None))
+            ordered = self.memo.once("ordered", test)
+        if not ordered:
+            return origin
+        return origin._replace(
+            chains=original.memo.once(Chains, partial(Chains, bounds)), inferred=True
         )
 
-    def _errors(self, sums: Sums, weighing: Weighing, slowest: float) -> Errors:
-        errors = self._unpooled(sums, weighing, slowest)
-        return with_pooling(errors, sums, weighing, self.origin) if self.origin.pool else errors
+    def times(self, queries: Weighing) -> Array | float:
+        """Give the autocorrelation time of each query's terms in each value, (M, k)."""
+        origin = self.origin_for()
+        return 1.0 if origin.chains is None else _errors(self.sums, queries, origin, None).time
+
+    def _r_hat(self, chains: Chains, columns: range) -> Array:
+        if self.origin.pool is None:
+            return r_hat(self.sums, chains, columns)
+        bounds = self.sums.reduce(self.origin.pool.row_bounds, itemgetter(0))
+        sets = (chains.between(*ends) for ends in pairwise(bounds))
+        return np.max([r_hat(self.sums, one, columns) for one in sets], axis=0)
 
     def _divergences(self, tilts: Tilts, weighing: Weighing, rest: Array) -> tuple[Array, Array]:
         """Give the log normalisers and KL divergences.
@@ -169,18 +249,25 @@ class WeightedSamples:
         return log_ratio - value_at(delta, np.zeros(self.d)), np.maximum(expected - log_ratio, 0)
 
     def _as_they_came(self, request: Request) -> Weighing:
-        flat = tilt_exponents(*linear(self.d)[:2], self.sums.box)
-        return Weighing(flat, None, self.original.sums.average(flat, request))
+        sums = self.original.sums
+        flat = tilt_exponents(*linear(sums.box.shape[1])[:2], sums.box)
+        return Weighing(flat, request, sums.average(flat, request))
 
     def _slowest(self) -> float:
         """Give the longest autocorrelation time of any coordinate, and at least 1."""
 
         def measure() -> float:
-            errors = self._errors(self.original.sums, self._as_they_came(EXACT), 1)
-            times, varies = errors.time[0, : self.d], errors.terms[0, : self.d] > 0
-            return float(times[varies].max(initial=1))
+            sums, d = self.original.sums, self.original.sums.box.shape[1]
+            errors = _errors(sums, self._as_they_came(EXACT), self.origin, None)
+            return float(errors.time[0, :d].max(initial=1, where=errors.terms[0, :d] > 0))
 
         return 1.0 if self.origin.chains is None else self.original.memo.once("slowest", measure)
+
+    def _tails(self) -> Tails:
+        if self.origin.pool is not None:
+            sizes = self.origin.pool.set_sizes()
+            return Tails(scarcity=sizes.max() / sizes)
+        return Tails(2 * self._slowest() if self.origin.chains else 1)
 
     def untilted_ess(self) -> float:
         """Give the ESS of the original weights."""
@@ -189,3 +276,10 @@ class WeightedSamples:
         return self.original.ess or self.original.memo.once(
             "ess", lambda: float(self._as_they_came(Request(ess=True)).found.ess[0])
         )
+
+
+def _errors(sums: Sums, weighing: Weighing, origin: Origin, tails: Tails | None) -> Errors:
+    if origin.pool is None:
+        return find_errors(sums, weighing, origin.chains, tails)
+    # Only the chains of one set can be compared, which pooling sees to.
+    return with_pooling(find_errors(sums, weighing, None, tails), sums, weighing, origin)

@@ -1,12 +1,13 @@
 """Puts an argument's rows in the samples' order, and its columns in that of the model's names."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .checks import as_real, listing
-from .labels import Labelled, Names, is_a, is_table, unlabel
+from .labels import Labelled, Names, is_a, is_table, places, unlabel
 
 
 class Labels(NamedTuple):
@@ -47,25 +48,95 @@ def align(
     if rows is None:
         found = _named(name, value, labels)
     elif rows == 0:
-        found = unlabel(name, value, flat=columns)
-    elif isinstance(value, list | tuple) and value and all(hasattr(v, "coords") for v in value):
+        found = _by_label(name, unlabel(name, value, flat=columns), labels.rows)
+    elif isinstance(value, list | tuple) and value and all(map(_has_rows, value)):
         return Labelled([align(name, each, labels, rows=-1).values for each in value])
     else:
-        found = unlabel(name, value, flat=False)
-        if is_a(value, "xarray", "DataArray") and found.rows is not None:
-            found = found._replace(values=np.moveaxis(found.values, 0, -1))
+        found = unlabel(name, value.T if is_table(value) else value, flat=False)
+        if found.rows is not None:
+            values = _by_label(name, found, labels.rows).values
+            return Labelled(np.moveaxis(_as_array(name, values), 0, -1))
     if not (columns and labels.names) or found.names is None:
         return found
-    if not isinstance(value, Mapping) and not set(found.names) <= set(labels.names):
-        return found._replace(names=None)  # other labels mean positions
+    # Labels that have nothing to do with the names mean positions. Otherwise one is mistyped.
+    related = set(map(_loosely, found.names)) & set(map(_loosely, labels.names))
+    if not (related or isinstance(value, Mapping)):
+        return found._replace(names=None)
     return found._replace(values=_by_name(name, found, labels, rest))
 
 
+def _has_rows(value: Any) -> bool:
+    return is_table(value) or is_a(value, "xarray", "DataArray")
+
+
+def _loosely(name: str) -> str:
+    return name.replace(" ", "").casefold()
+
+
+def _as_array(name: str, values: Any) -> Any:
+    return values if is_a(values, "dask.array", "Array") else as_real(name, values)
+
+
+def _by_label(name: str, found: Labelled, rows: Any) -> Labelled:
+    """Put rows in the order of the samples', if both have labels."""
+    own = found.rows
+    if own is None or rows is None or len(own) != len(rows) or own.equals(rows):
+        return found
+    order = np.full(1, -1)
+    if own.is_unique and rows.is_unique and own.nlevels == rows.nlevels:
+        order = own.get_indexer(rows)
+    if order.min() < 0:
+        if "chain" not in own.names or own.names != rows.names:
+            return found  # labels of another kind say nothing of these rows
+        raise ValueError(
+            f"{name} has other chains or draws than the samples; select the same ones, or pass "
+            "a NumPy array to match rows by position"
+        )
+    if _numbered(own) or _numbered(rows):
+        raise ValueError(
+            f"the index of {name} is in another order than the samples', and one of the two only "
+            "counts rows; sort both by their index, or pass a NumPy array to match by position"
+        )
+    values = found.values.iloc if is_table(found.values) else found.values
+    return found._replace(values=values[order], rows=rows)
+
+
+def _numbered(index: Any) -> bool:
+    """Say whether an index is pandas' own, which a new table has whatever its rows are."""
+    return index.name is None and is_a(index, "pandas", "RangeIndex") and index.step == 1
+
+
+def _by_coordinates(value: Any, names: Names) -> Labelled:
+    """Name a DataArray's last axes by their coordinates, if those are in the model's names."""
+    keys = list(dict.fromkeys(name.partition("[")[0] for name in names if "[" in name))
+    forms = ["{}"] + [f"{key}[{{}}]" for key in ([value.name] if value.name in keys else keys)]
+    for count in range(value.ndim, 0, -1):
+        last = value.dims[-count:]
+        if not set(last) <= set(value.indexes) or len(set(last)) < count:
+            continue
+        # Numbers may match by chance, so all of them must.
+        enough = all if all(value.indexes[dim].dtype.kind in "iuf" for dim in last) else any
+        for dims in itertools.permutations(last):
+            each = (tuple(f.replace("{}", place) for place in places(value, dims)) for f in forms)
+            if fitting := [own for own in each if enough(map(set(names).__contains__, own))]:
+                if len(fitting) > 1:
+                    raise ValueError(
+                        f"an array over {listing(list(last))} could be for {fitting[0][0]} or "
+                        f"{fitting[1][0]}; give it the name of its variable"
+                    )
+                values = value.transpose(..., *dims).to_numpy()
+                return Labelled(values.reshape(*values.shape[:-count], -1), fitting[0])
+    return Labelled(value)
+
+
 def _named(name: str, value: Any, labels: Labels) -> Labelled:
-    """Give the names in a dict, a Series or a DataFrame, and its values with those last."""
-    if is_table(value):
-        names = tuple(str(label) for label in value.keys())  # noqa: SIM118
-        return Labelled(value, names if 0 < len(set(names)) == len(names) else None)
+    """Give the names in a dict, a table or a DataArray, and its values with those last."""
+    if is_a(value, "xarray", "DataArray") and labels.names:
+        return _by_coordinates(value, labels.names)
+    if is_a(value, "pandas", "Series"):
+        return Labelled(value, tuple(map(str, value.index)) if value.index.is_unique else None)
+    if is_table(value) or is_a(value, "polars", "DataFrame"):
+        return unlabel(name, value)._replace(rows=None)
     if not isinstance(value, Mapping):
         return Labelled(value)
     if labels.names is None:
@@ -83,7 +154,7 @@ def _by_name(name: str, found: Labelled, labels: Labels, rest: float | None) -> 
     names, own = labels.names or (), {key: k for k, key in enumerate(found.names or ())}
     if unknown := [key for key in own if key not in names]:
         raise ValueError(f"{name} names {unknown[0]!r}, but the model has {listing(list(names))}")
-    values = found.values if hasattr(found.values, "dask") else as_real(name, found.values)
+    values = _as_array(name, found.values)
     if absent := [key for key in names if key not in own]:
         if rest is None:
             raise ValueError(f"{name} lacks {listing(absent)}")

@@ -135,8 +135,9 @@ def check_result_size(shape: tuple[int, ...], numbers_each: int, itemsize: int =
     """Refuse a result that is almost surely a mistake, before any work is done on it."""
     size = math.prod(shape) * numbers_each * itemsize
     if size > LARGEST_RESULT_BYTES:
+        points = " × ".join(f"{n:,}" for n in shape or [1]) + " points"
         raise ValueError(
-            f"a result for {' × '.join(f'{n:,}' for n in shape)} points would take "
+            f"a result of {numbers_each:,} numbers for each of {points} would take "
             f"{size / 2**30:,.1f} GiB, and the limit is {LARGEST_RESULT_BYTES // 2**30} GiB; "
             "ask for it in parts"
         )

@@ -43,20 +43,27 @@ def broadcast_shapes(**shapes: Shape) -> Shape:
         raise ValueError(f"these shapes do not broadcast together: {found}") from None
 
 
-def level_shape(shape: Shape, u_axes: int, event_axes: int) -> Shape:
+def level_shape(name: str, shape: Shape, u: Shape, event_axes: int) -> Shape:
     """Give a noise level's shape without the axes that only line it up with the event's."""
-    lined_up = event_axes and len(shape) == u_axes and set(shape[-event_axes:]) == {1}
-    return shape[:-event_axes] if lined_up else shape
+    if not event_axes or len(shape) < 2:
+        return shape
+    if set(shape[-event_axes:]) == {1}:
+        return shape[:-event_axes] if len(shape) == len(u) else shape
+    like_u = all(n in (1, m) for n, m in zip(shape[::-1], u[::-1], strict=False))
+    if like_u and len(u) - event_axes < len(shape) <= len(u):
+        raise ValueError(
+            f"{name} is one number for each query, not for each coordinate; found shape {shape} "
+            f"for u of shape {u}"
+        )
+    return shape
 
 
-def noise_levels(
-    sigma: Any, alpha: Any, u_axes: int = 0, event_axes: int = 0
-) -> tuple[Array, Array]:
+def noise_levels(sigma: Any, alpha: Any, u: Shape = (), event_axes: int = 0) -> tuple[Array, Array]:
     """Give σ and α as arrays that broadcast, without axes that only line up with the event's."""
 
     def level(name: str, value: Any) -> Array:
         array = nonnegative_array(name, value)
-        return array.reshape(level_shape(array.shape, u_axes, event_axes))
+        return array.reshape(level_shape(name, array.shape, u, event_axes))
 
     sigma = level("sigma", sigma)
     if alpha is None:

@@ -103,7 +103,9 @@ class Denoiser(torch.nn.Module, HasConvention):
         backend, u = backend_of(self.model), floating("u", torch.as_tensor(u))
         event, level = backend.labels.event, on_cpu("sigma", sigma)
         batch = shapes.batch_shape("u", tuple(u.shape), event, backend.count)
-        level = level.reshape(shapes.level_shape(tuple(level.shape), u.ndim, len(event)))
+        level = level.reshape(
+            shapes.level_shape("sigma", tuple(level.shape), tuple(u.shape), len(event))
+        )
         batch = shapes.broadcast_shapes(**{"u's batch": batch}, sigma=tuple(level.shape))
         field = Field(backend, convention_named(self.convention), name)
         return like(evaluate(field, on_cpu("u", u).expand(batch + event), level.expand(batch)), u)

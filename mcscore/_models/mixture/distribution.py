@@ -7,6 +7,7 @@ import numpy as np
 from ..._kernels.mixture.queries import Components
 from ..._runtime.memo import Memo
 from ..._runtime.types import Array
+from ..._sums.protocol import Request
 from ..._tilts.observation import Observation
 from ..._tilts.tilts import TiltMoments, Tilts
 from ..._tilts.weighted import WeightedSamples
@@ -15,6 +16,10 @@ from .rotations import Rotations, check_size, principal_root
 from .smoothing import Mixture
 
 _DIAGNOSTICS = ("ess", "pareto_k", "stderr", "trusted", "quantile_stderr")
+# A miss of this many deviations has a square whose rounding shows.
+_FAR = 1e3
+# A fit's tilted mean may differ from the samples' by this many deviations, and this many errors.
+_MISFIT, _MISFIT_ERRORS = 0.3, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +116,15 @@ class TiltedMixture:
         return out | {"quantile_stderr": np.zeros_like(out["quantiles"])}
 
     def observed(self, observation: Observation) -> "TiltedMixture":
+        # A reading that no component comes near would round the others away, so it goes first.
+        centers = self.rotations.from_axes(self.base.means)
+        misses = np.abs(observation.y / observation.noise - observation.read(centers))
+        far, mixture = misses.min(axis=0) > _FAR, self
+        for readings in (far, ~far):
+            mixture = mixture._given(observation.select(readings)) if readings.any() else mixture
+        return replace(mixture, samples=self.samples and self.samples.observed(observation))
+
+    def _given(self, observation: Observation) -> "TiltedMixture":
         """Work on square roots of the covariances, which stay accurate however small the noise."""
         logs, means, variances = self.base
         centers = self.rotations.from_axes(means)
@@ -123,10 +137,25 @@ class TiltedMixture:
         roots[..., :rank] /= spreads[:, None, :rank]
         centers = centers + np.einsum("kij,kj->ki", roots[..., :rank], gains * misses[:, :rank])
         rotations, variances = Rotations.of_roots(roots)
-        logs = logs - (0.5 * misses**2 + np.log(spreads)).sum(axis=1)
+        squares = (misses**2).sum(axis=1)
+        logs = logs - 0.5 * (squares - squares[logs > -np.inf].min()) - np.log(spreads).sum(axis=1)
         base = components_of(logs, centers, variances, rotations)
-        samples = self.samples and self.samples.observed(observation)
-        return replace(self, base=base, rotations=rotations, samples=samples)
+        return replace(self, base=base, rotations=rotations)
+
+    def misfits(self, tilts: Tilts) -> Array:
+        if self.samples is None:
+            return np.zeros(len(tilts.s), bool)
+        weighing = self.samples.weigh(tilts)
+        (_, ess, means, *_), d = weighing.found, len(self.v)
+        about_mean = Request(centers=means, exact=True)
+        spreads = np.sqrt(self.samples.sums.average(weighing.exponents, about_mean).mean[:, :d])
+        pairs = zip(tilts.v, tilts.s, strict=True)
+        own = np.array(
+            [self._by_coordinate(self.further(self.components, *p)[0])[3] for p in pairs]
+        )
+        allowed = spreads * (_MISFIT + _MISFIT_ERRORS / np.sqrt(ess))[:, None] + 1e-9 * np.abs(own)
+        # With only a few samples behind it, a tilt is unreliable whatever the fit says.
+        return ((np.abs(own - means[:, :d]) > allowed) & (spreads > 0)).any(axis=1) & (ess > 10)
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         logs, means, variances = self.components

@@ -17,6 +17,7 @@ from ..._runtime.types import Array
 from ..._validation.checks import as_real, check_quantities_shape
 from ..allowed import Allowed
 from ..averages import merge, shares_of, stack
+from ..bulk import bulk_box, center_and_spread
 from ..local import LocalSums, check_some_left
 from ..protocol import EXACT, Request, Result, Total
 from ..store import Shard
@@ -59,10 +60,12 @@ class ShardedSums:
             self.close()  # or the traceback would keep the good blocks alive
             raise
         kept = [(future, *fact) for future, fact in zip(futures, facts, strict=True) if fact]
-        self._shards = [Remote(future, nbytes) for future, nbytes, _, _ in kept]
-        _, _, counts, boxes = zip(*kept, strict=True)
+        self._shards = [Remote(future, nbytes) for future, nbytes, *_ in kept]
+        _, _, counts, boxes, centers, spreads = zip(*kept, strict=True)
         self.count, self.shards, self.settings = sum(counts), len(kept), recipe.settings
         self.box = np.array([np.min(boxes, axis=(0, 1)), np.max(boxes, axis=(0, 1))])
+        center, between = center_and_spread(np.array(centers), lone_values=True)
+        self.bulk = bulk_box(self.box, center, max(between.max(), np.median(spreads)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the recipe, to be built again on the receiver's current client."""
@@ -124,6 +127,9 @@ class ShardedSums:
         check_quantities_shape(quantities.shape, sum(self.recipe.sizes))
         return self._after((LocalSums.with_quantities, quantities))
 
+    def with_coordinates(self, kept: Array) -> "ShardedSums":
+        return self._after((LocalSums.with_coordinates, kept))
+
     def with_ratios(self, by_row: da.Array) -> "ShardedSums":
         return self._after((LocalSums.with_ratios, by_row))
 
@@ -143,8 +149,11 @@ class ShardedSums:
         return ShardedSums(recipe, self.client, futures, self._root or self)
 
 
-def _describe(sums: LocalSums | None) -> tuple[int, int, Array] | None:
-    return None if sums is None else (sys.getsizeof(sums), sums.count, sums.box)
+def _describe(sums: LocalSums | None) -> tuple[int, int, Array, Array, float] | None:
+    if sums is None:
+        return None
+    store = sums.store
+    return sys.getsizeof(sums), store.count, store.box, store.center[: store.d], store.spread
 
 
 def _on_shard(call: Callable[[Shard], Result], sums: LocalSums) -> Result:

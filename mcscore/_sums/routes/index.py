@@ -21,6 +21,8 @@ _SLAB_ENDS = np.array([1, 2, 4, 8, 12, 16, 22, 28]) * SLAB_UNIT
 _SHARE_OF_D, _SHARE_OF_COUNT = 0.66, 1 / 16
 # Samples that the axes are fitted to, for each axis.
 _FITTED = 4
+# Working memory that is no burden, however few the samples.
+_SMALL_BYTES = 2**27
 # Coordinates multiplied before adding up: few enough for the first cache, and for rounding.
 _CHUNK = 128
 # The tree splits on these leading axes.
@@ -34,6 +36,17 @@ def slab_ends(count: int, d: int) -> Array:
     """Choose how many axes to keep, and where to cut them."""
     most = min(_SHARE_OF_D * d, _SHARE_OF_COUNT * count)
     return np.array([min(d, SLAB_UNIT), *_SLAB_ENDS[1:][_SLAB_ENDS[1:] <= most]])
+
+
+def fits_in_memory(store: SampleStore) -> bool:
+    """Say whether finding the axes takes little room beside the samples."""
+    axes = slab_ends(store.count, store.d)[-1]
+    room = store.d * (4 * _fitted(store.count, axes) + 24 * axes)
+    return bool(room <= max(store.nbytes / 2, _SMALL_BYTES))
+
+
+def _fitted(count: int, axes: int) -> int:
+    return min(count, max(_FITTED * axes, 1024))
 
 
 def build_index(store: SampleStore, threads: int | None) -> Index:
@@ -95,7 +108,7 @@ def room_to_project(axes: Axes, count: int) -> tuple[Array, Array]:
 
 def _principal_axes(store: SampleStore, count: int) -> Array:
     """Estimate axes (d, count) by a step of subspace iteration. Any orthonormal ones are safe."""
-    fitted = min(store.count, max(_FITTED * count, 1024))
+    fitted = _fitted(store.count, count)
     y = np.empty((fitted, store.d), np.float32)
     centered_rows(store.samples, np.linspace(0, store.count - 1, fitted).astype(np.int64), y)
     y /= max(y.max(), -y.min(), 1e-30)

@@ -32,7 +32,7 @@ class Pairs(Route):
         call, ratios = self.call, self.request.ratios
         assert call.tilts is not None
         count, some = len(call.tilts.curvature), np.s_[:: math.ceil(call.size / _SAMPLED_POINTS)]
-        usual = add(select(self.queries, some), select(call.tilts, [count // 2]), self.store.box)
+        usual = add(select(self.queries, some), select(call.tilts, [count // 2]), self.store.bulk)
         each = _cheapest(Call(call.shard, call.settings, call.size, usual, Request(ess=True)))[1]
         weights = 0 if ratios is None else len(np.unique(ratios))
         return count * each + weights * self.store.count * _REWEIGHING_NS

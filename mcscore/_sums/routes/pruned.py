@@ -27,7 +27,7 @@ from ..._runtime.types import Array
 from ..averages import empty_averages
 from ..exponents import select, value_at
 from .dense import Dense, dense_ns
-from .index import bound_weights, build_index, room_to_project, slab_ends
+from .index import bound_weights, build_index, fits_in_memory, room_to_project, slab_ends
 from .route import Route
 from .scan import by_column, by_tile, scan_ns, statistic_for, tolerable_cutoff
 from .tasks import FEWEST_IN_LANES
@@ -61,6 +61,8 @@ class Pruned(Route):
         trial_ns = _LEAST_NS + _LEAST_PLANS * self.call.size * self._plan_ns()
         if self.settings.method != self.name and self._full_ns(self.call.size) < trial_ns:
             return "is not worth trying on so short a call"
+        if not fits_in_memory(self.store):
+            return "would need more memory for its axes than the samples take"
         sharp = self.call.queries is None or self._any_sharp()
         return None if sharp else "gains nothing where most samples count"
 

@@ -21,7 +21,7 @@ def with_pooling(errors: Errors, sums: Sums, weighing: Weighing, origin: Origin)
 
 
 def _pooled(errors: Errors, weighing: Weighing, origin: Origin, shard: Shard) -> Errors:
-    store, means = shard.store, weighing.found.mean
+    store, means = shard.store, errors.mean
     out, rows = np.empty((3, *means.shape)), max(_TERM_NUMBERS // store.count, 1)
     for columns in even_slices(store.k, rows):
         values = store.columns(range(store.k)[columns])

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._runtime.types import Array
 from ..._sums.bulk import far_off
-from ..._sums.store import SampleStore
+from ..._sums.store import SampleStore, Shard
 from ..._validation.checks import listing
 from ..newton import Local, minimize
 from .sets import Sets
@@ -20,6 +20,8 @@ _MOST_STEPS = 500
 _CONVERGED, _ACCEPTED = 1e-12, 1e-6
 # Two sets overlap if the difference of their log Z has a variance under this.
 _LARGEST_VARIANCE = 1.0
+# A first guess takes this many samples of each batch, and no two sets that are further apart.
+_GUESSED_FROM, _NO_LINK = 64, 1e12
 
 
 class Pool:
@@ -47,9 +49,31 @@ class Pool:
     def log_weights(self, store: SampleStore) -> Array:
         """Give the weights under which all the samples follow p."""
         logs = np.log(self.sets.draws)
-        for part, _, log_total in self.sets.chances(store, self._log_z):
+        for part, chance, log_total in self.sets.chances(store, self._log_z):
             logs[part] -= log_total
+            own = int(self.sets.bounds.searchsorted(part.start, "right")) - 1
+            if (impossible := (chance[own] == 0) & (self.sets.draws[part] >= 1)).any():
+                position = part.start + int(impossible.argmax())
+                x = np.array2string(store.points(np.array([position]))[0], threshold=8)
+                raise ValueError(
+                    f"row {position - self.sets.bounds[own]} of set {own}, {x}, is far from what "
+                    "that set's tilt can draw; remove it if it is a fill value, or check the tilts"
+                )
         return logs
+
+    def set_sizes(self) -> Array:
+        """Give the number of samples in the set that each was drawn with, (N,)."""
+        counts = np.diff(self.sets.bounds)
+        sizes = counts.repeat(counts)
+        if self.earlier is not None:
+            sizes[: counts[0]] = self.earlier.set_sizes()
+        return sizes
+
+    def row_bounds(self, shard: Shard) -> Array:
+        """Give the row at which each set starts, those of earlier pools too, and the end."""
+        first = [0] if self.earlier is None else self.earlier.row_bounds(shard)[:-1]
+        store = shard.store
+        return np.array([*first, *store.rows_at(self.sets.bounds[1:-1]), store.given_count])
 
     def add_influence(self, store: SampleStore, terms: Array) -> None:
         """Turn the terms z (m, N) of weighted means into those of their whole errors, in place.
@@ -88,12 +112,14 @@ def _measure(store: SampleStore, sets: Sets, log_z: Array) -> Local:
 def _first_guess(store: SampleStore, sets: Sets) -> Array:
     """Fit log Z to the trapezoid rule between each two sets, trusting the nearest most."""
     count = len(sets.s)
-    means = np.zeros((count, count))  # of ℓ_k over set j
+    middles = np.zeros((count, count))  # of ℓ_k over set j, by medians, which no far value moves
     for j, part, logs in sets.logs(store, np.zeros(count)):
-        means[j] += logs[:, : part.stop - part.start] @ sets.draws[part]
-    means /= sets.sizes[:, None]
-    own, finite = means.diagonal().copy(), np.isfinite(means + means.T)
-    gaps = np.where(finite, means - own, 0)
+        size = part.stop - part.start
+        middles[j] += np.median(logs[:, : size : -(-size // _GUESSED_FROM)], axis=1) * size
+    middles /= np.diff(sets.bounds)[:, None]
+    own = middles.diagonal().copy()
+    finite = np.abs(middles + middles.T - own - own[:, None]) < _NO_LINK
+    gaps = np.where(finite, middles - own, 0)
     trust = finite / (1 + np.abs(gaps + gaps.T)) ** 3
     pulls = (trust * (gaps - gaps.T)).sum(axis=0) / 2
     return own + np.linalg.pinv(_laplacian(trust), 1e-12, hermitian=True) @ pulls

@@ -38,8 +38,10 @@ class Sets(NamedTuple):
         return np.add.reduceat(self.draws, self.bounds[:-1])
 
     def anchored(self, store: SampleStore) -> Exponents:
-        """Give the tilts, each measured from one of its own samples, so that no terms cancel."""
-        return tilt_at(store.points(self.bounds[:-1]), self.v, self.s)
+        """Give the tilts, each measured from among its own samples, so that no terms cancel."""
+        # The middle of a few on each axis, since any one may be far off.
+        some = np.linspace(self.bounds[:-1], self.bounds[1:] - 1, 7).astype(int)
+        return tilt_at(np.sort([*map(store.points, some)], axis=0)[3], self.v, self.s)
 
     def logs(self, store: SampleStore, offsets: Array) -> Iterator[tuple[int, slice, Array]]:
         """Yield a set's number, some of its positions, and there ℓ_k + offset_k for every k.
