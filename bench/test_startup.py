@@ -18,6 +18,8 @@ SCORE = "x = np.random.rand(50_000, {}); mcscore.ScoreEstimator(x).score(x[:64],
 JOBS = {
     "import alone": "",
     "dense kernel": SCORE.format(10),
+    "dense kernel and a sweep": "x = np.random.randn(9000, 10); m = mcscore.ScoreEstimator(x); "
+    "m.denoise(x[:256], 0.5); m.sweep(x[:256], 0.5, s=np.linspace(0, 1, 32))",
     "tree": SCORE.format(2),
     "ROLL": "from mcscore import roll; x = np.random.rand(999); roll.loss(x, x > 0.8)",
 }

@@ -27,13 +27,12 @@ def _run_kernels() -> None:
     # Narrow and wide samples have kernels of their own.
     for few in (x[:4500].reshape(-1, 9), x[:50_000].reshape(-1, 100)):
         u = few[:50]
-        single = ScoreEstimator(few, method="dense", dtype="float32")
-        single.denoise(u, 0.5)
-        single.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
+        for dtype in ("float32", "float64"):
+            model = ScoreEstimator(few, method="dense", dtype=dtype)
+            model.denoise(u, 0.5)
+            model.denoise(u, 0.5, exclude=0)
+            model.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
         ScoreEstimator(few, method="pruned").denoise(u, 0.01)
-        model = ScoreEstimator(few, method="dense")
-        model.denoise(u, 0.5, exclude=0)
-        model.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
         model.summary()
         ScoreEstimator(few, chains=np.zeros(len(few))).summary(quantiles=0.5)
     ScoreEstimator(x[:1000]).smooth(2).score(x[:50], 0.5)

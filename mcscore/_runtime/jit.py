@@ -1,5 +1,6 @@
 """Compiler settings, and the names that kernels are cached under."""
 
+import gc
 import hashlib
 import os
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
 from .cache import KernelCache
-from .linking import StepCompiler
+from .pipeline import Pipeline
 
 # No fastmath: it breaks tests for infinity and deletes the rounding step of `exp2_above`.
 # No runtime: compiled code allocates nothing, and its atomic reference counts are slow.
@@ -45,6 +46,16 @@ class _Kernel(CPUDispatcher):
     def enable_caching(self) -> None:
         self._cache = KernelCache(self.py_func)
 
+    @global_compiler_lock
+    def compile(self, signature: Any) -> Any:
+        collecting = gc.isenabled()
+        gc.disable()  # compiling makes millions of objects, and frees few
+        try:
+            return super().compile(signature)
+        finally:
+            if collecting:
+                gc.enable()
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and cache it where possible.
@@ -55,14 +66,16 @@ def kernel(function: Callable[..., Any]) -> Any:
     # Numba checks only the function's own file. Naming the cache entry after all compiled
     # source keeps an edit to a callee from leaving stale code.
     function.__qualname__ += f"_{_DIGEST}"
-    compiled = _Kernel(function, targetoptions={"nopython": True, **_OPTIONS})
+    compiled = _Kernel(
+        function, targetoptions={"nopython": True, **_OPTIONS}, pipeline_class=Pipeline
+    )
     compiled.enable_caching()
     return compiled
 
 
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    options = {"no_cpython_wrapper": True, "forceinline": True, "pipeline_class": StepCompiler}
+    options = {"no_cpython_wrapper": True, "forceinline": True, "pipeline_class": Pipeline}
     return numba.njit(**options, **_OPTIONS)(function)
 
 

@@ -1,4 +1,4 @@
-"""Passes a record of arrays to steps by its address.
+"""Holds each record that a kernel or a step is given by its address.
 
 Numba passes a named tuple as every field of every array in it, and a large one then takes many
 seconds to compile. Once the steps are inlined, both forms give the same machine code.
@@ -8,8 +8,9 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
+from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import intrinsic, lower_getattr_generic, models, register_model
+from numba.extending import lower_cast, lower_getattr_generic, models, register_model
 
 
 class Reference(types.Type):
@@ -18,6 +19,9 @@ class Reference(types.Type):
     def __init__(self, record: Any) -> None:
         self.record = record
         super().__init__(f"Reference({record})")
+
+    def can_convert_from(self, context: Any, other: Any) -> Any:
+        return Conversion.safe if other == self.record else None
 
     def field(self, name: str) -> Any:
         """Give a field's type: another reference, if it is a named tuple itself."""
@@ -46,11 +50,6 @@ def _read_field(context: Any, builder: Any, reference: Reference, value: Any, na
     return address if isinstance(reference.field(name), Reference) else builder.load(address)
 
 
-@intrinsic
-def refer(typing: Any, record: Any) -> Any:
-    """``refer(record)``: a reference that holds until the calling function returns."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return cgutils.alloca_once_value(builder, values[0])
-
-    return Reference(record)(record), emit
+@lower_cast(types.BaseNamedTuple, Reference)
+def _refer(context: Any, builder: Any, record: Any, reference: Reference, value: Any) -> Any:
+    return cgutils.alloca_once_value(builder, value)

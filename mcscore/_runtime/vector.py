@@ -21,6 +21,8 @@ Vector: TypeAlias = Any
 
 # Four accumulators of three registers, three operands and a broadcast fill 16 registers.
 _REGISTERS = 3
+# Fields of Numba's record of an array.
+COUNT, ITEMSIZE, DATA, SHAPE, STRIDES = range(2, 7)
 
 
 def lanes_for(itemsize: int) -> int:
@@ -75,16 +77,16 @@ def where_positive(builder: Any, test: Any, a: Any, b: Any) -> Any:
 
 
 def address_of(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-    """Emit the address of an element, given first its array and its index."""
-    array_type, index_type = kinds[:2]
-    if isinstance(index_type, types.BaseTuple):
-        pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True))
-    else:
-        pairs = [(values[1], index_type)]
-    assert array_type.layout == "C" and len(pairs) == array_type.ndim
-    index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
-    array = context.make_array(array_type)(context, builder, values[0])
-    return cgutils.get_item_pointer(context, builder, array_type, array, index)
+    """Emit the address of an element or a row, given first its array and its index."""
+    (kind, at), (array, index) = kinds[:2], values[:2]
+    many = isinstance(at, types.BaseTuple)
+    pairs = zip(cgutils.unpack_tuple(builder, index), at, strict=True) if many else [(index, at)]
+    offset, *rest = (context.cast(builder, *pair, types.intp) for pair in pairs)
+    assert kind.layout == "C" and len(rest) < kind.ndim
+    for axis in range(1, kind.ndim):
+        offset = builder.mul(offset, builder.extract_value(array, [SHAPE, axis]))
+        offset = builder.add(offset, rest.pop(0)) if rest else offset
+    return builder.gep(builder.extract_value(array, DATA), [offset])
 
 
 def _part_addresses(builder: Any, address: Any, vector: VectorType) -> list[Any]:
@@ -123,22 +125,6 @@ def load_lanes(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
         return None
     vector = VectorType(array.dtype, lanes.literal_value)
     return vector(array, index, lanes), loader(vector)
-
-
-@intrinsic
-def item(typing: Any, array: Any, index: Any) -> Any:
-    """``item(array, index)``: one element, without the cost of wrapping negative indices."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(address_of(context, builder, signature.args, values))
-
-    return array.dtype(array, index), emit
-
-
-@intrinsic
-def unsigned(typing: Any, index: Any) -> Any:
-    """``unsigned(index)``: an index that Numba need not test for being negative."""
-    return types.uint64(types.int64), lambda context, builder, signature, values: values[0]
 
 
 @intrinsic

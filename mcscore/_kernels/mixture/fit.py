@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.exp import LOG2_E, exp2_above
 from ..._runtime.jit import kernel, step
 from ..._runtime.memory import aligned_zeros
 from ..._runtime.types import Array
-from ..._runtime.vector import LANES, fma, full, item, load, maximum, store, unsigned
+from ..._runtime.vector import LANES, fma, full, load, store
 from ..score.products import add_values, four_dots
+from ..score.tally import softmax
 
 # Samples whose shares are found before any are added up: a multiple of every vector width.
 TILE = 192
@@ -61,29 +61,25 @@ def expect(
     triangular. ``moments[k, b, a, lane]`` gains Σ share·x[a]·x[b·LANES + lane], for a in block b
     or an earlier one.
     """
-    shares, width = work.shares, points.lanes.shape[2]
+    shares, totals, width = work.shares, work.totals, points.lanes.shape[2]
     for tile in range(start, stop):
         for i in range(0, TILE, LANES):
             _log_weights(points.lanes[tile, i // LANES], whiteners, heights, shares, i)
-            _normalize(shares, i, points.weights[tile], work.totals)
+            peak, total = softmax(shares, i, _CUTOFF, load(points.weights, (tile, i)))
+            store(totals, (0, 0), peak)
+            store(totals, (1, 0), total)
             for lane in range(0 if len(moments) else LANES):
-                log_densities[tile, i + lane] = work.totals[0, lane] + math.log(
-                    work.totals[1, lane]
-                )
+                log_densities[tile, i + lane] = totals[0, lane] + math.log(totals[1, lane])
         rows = points.rows[tile]
         for k in range(len(moments)):
             count = 0
             for i in range(TILE):
-                work.kept[unsigned(count)] = i
-                count += item(shares, (k, i)) > 0
+                work.kept[count] = i
+                count += shares[k, i] > 0
             for block in range(moments.shape[1] if count else 0):
                 for i in range(count):
-                    row = item(work.kept, i)
-                    store(
-                        work.weighted,
-                        (i, 0),
-                        load(rows, (row, block * LANES)) * item(shares, (k, row)),
-                    )
+                    row = work.kept[i]
+                    store(work.weighted, (i, 0), load(rows, (row, block * LANES)) * shares[k, row])
                 some = min((block + 1) * LANES, width + width % 2)
                 add_values(moments[k, block, :some], work.weighted, work.kept, count, rows, 0)
 
@@ -97,21 +93,4 @@ def _log_weights(x: Array, whiteners: Array, heights: Array, out: Array, first: 
             rows, count = (j, j + 1, j + 2, j + 3), min(j + 5, len(x))
             a, b, c, d = four_dots(whiteners[k], rows, 0, x, count, (zero, zero, zero, zero))
             squares += fma(a, a, b * b) + fma(c, c, d * d)
-        store(out, (k, first), fma(squares, -0.5, item(heights, k)))
-
-
-@step
-def _normalize(shares: Array, first: int, weights: Array, totals: Array) -> None:
-    """Turn log weights into shares of each sample's weight. Give their largest, and their total."""
-    peak, total = full(shares, -np.inf), full(shares, 0)
-    for k in range(len(shares)):
-        peak = maximum(load(shares, (k, first)), peak)
-    for k in range(len(shares)):
-        share = exp2_above((load(shares, (k, first)) - peak) * LOG2_E, -_CUTOFF)
-        store(shares, (k, first), share)
-        total += share
-    store(totals, (0, 0), peak)
-    store(totals, (1, 0), total)
-    factor = load(weights, first) / total
-    for k in range(len(shares)):
-        store(shares, (k, first), load(shares, (k, first)) * factor)
+        store(out, (k, first), fma(squares, -0.5, heights[k]))

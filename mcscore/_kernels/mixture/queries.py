@@ -13,14 +13,12 @@ import numpy as np
 from ..._runtime.exp import LOG2_E, exp2_above
 from ..._runtime.jit import kernel, step
 from ..._runtime.memory import aligned_zeros
-from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..._runtime.vector import (
     LANES,
     Vector,
     fma,
     full,
-    item,
     lanes_above,
     load,
     maximum,
@@ -83,7 +81,6 @@ def mixture_sums(
     job: Job, work: Work, means: Array, log_density: Array, start: int, stop: int
 ) -> None:
     """Fill ``means`` (M, d) and ``log_density``, less d·log √2π, for a range of blocks."""
-    job, work = refer(job), refer(work)
     (count, d), sums, lanes = job.u.shape, work.sums, work.lanes
     for first in range(start * LANES, stop * LANES, LANES):
         for lane in range(LANES):
@@ -133,13 +130,13 @@ def _rotate(axes: Array, k: int, work: Work) -> None:
 @step
 def _shared_level(job: Job, k: int, work: Work) -> Vector:
     """Turn the terms into minus the component's score, and give its log weight."""
-    alpha, squares = item(job.alpha, 0), full(work.u, 0)
+    alpha, squares = job.alpha[0], full(work.u, 0)
     for j in range(len(work.u)):
-        gap = load(work.terms, (j, 0)) - alpha * item(job.components.means, (k, j))
-        pull = gap * item(job.precisions, (k, j))
+        gap = load(work.terms, (j, 0)) - alpha * job.components.means[k, j]
+        pull = gap * job.precisions[k, j]
         store(work.terms, (j, 0), pull)
         squares = fma(gap, pull, squares)
-    return fma(squares, -0.5, item(job.heights, k))
+    return fma(squares, -0.5, job.heights[k])
 
 
 @step
@@ -148,18 +145,16 @@ def _own_levels(job: Job, k: int, work: Work) -> Vector:
     sigma, alpha = load(work.lanes, (_SIGMA, 0)), load(work.lanes, (_ALPHA, 0))
     squares, product = full(sigma, 0), full(sigma, 1)
     for j in range(len(work.u)):
-        noised = maximum(
-            fma(alpha * alpha, item(job.components.variances, (k, j)), sigma * sigma),
-            LEAST_VARIANCE,
-        )
-        gap = load(work.terms, (j, 0)) - alpha * item(job.components.means, (k, j))
+        variance = job.components.variances[k, j]
+        noised = maximum(fma(alpha * alpha, variance, sigma * sigma), LEAST_VARIANCE)
+        gap = load(work.terms, (j, 0)) - alpha * job.components.means[k, j]
         pull = gap / noised
         store(work.terms, (j, 0), pull)
         squares = fma(gap, pull, squares)
         if lanes_above(product * noised, 1e290) or lanes_above(1e-290 - product * noised, 0):
             squares, product = squares + _log(product, work.lanes), full(sigma, 1)
         product *= noised
-    return fma(squares + _log(product, work.lanes), -0.5, item(job.components.log_weights, k))
+    return fma(squares + _log(product, work.lanes), -0.5, job.components.log_weights[k])
 
 
 @step
@@ -178,8 +173,8 @@ def _add(job: Job, k: int, weight: Vector, work: Work) -> None:
     for j in range(d):
         term = load(work.terms, (j, 0))
         if any_loud:
-            moved = term * (alpha * item(job.components.variances, (k, j)))
-            term = where_positive(quiet, term, moved + item(job.components.means, (k, j)))
+            moved = term * (alpha * job.components.variances[k, j])
+            term = where_positive(quiet, term, moved + job.components.means[k, j])
         store(work.terms, (j, 0), where_positive(weight, term * weight, 0))
     for j in range(0 if len(job.axes) else d):
         store(work.sums, (j, 0), load(work.sums, (j, 0)) + load(work.terms, (j, 0)))

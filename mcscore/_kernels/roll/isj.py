@@ -7,7 +7,7 @@ import numpy as np
 from ..._runtime.exp import LOG2_E, exp2_above
 from ..._runtime.jit import kernel, step
 from ..._runtime.types import Array
-from ..._runtime.vector import LANES, fma, full, item, lane_sum, load
+from ..._runtime.vector import LANES, fma, full, lane_sum, load
 
 GRID = 1024
 # Frequencies 1 … GRID − 1, padded to whole vectors.
@@ -31,11 +31,11 @@ def bin_linearly(
 ) -> None:
     """Share each weight between the two nearest grid points. The grid starts at low − pad."""
     for i in range(len(values)):
-        place = (item(values, i) - low + pad) / width
-        cell = np.uint64(place)
-        upper = (place - cell) * item(weights, i)
-        out[cell] += item(weights, i) - upper
-        out[cell + np.uint64(1)] += upper
+        place = (values[i] - low + pad) / width
+        cell = int(place)
+        upper = (place - cell) * weights[i]
+        out[cell] += weights[i] - upper
+        out[cell + 1] += upper
 
 
 @kernel
@@ -55,7 +55,7 @@ def _derivative_norm(s: int, time: float, spectrum: Array) -> float:
     """Give ∫(f⁽ˢ⁾)² for the density smoothed for the given time."""
     total = full(spectrum, 0)
     for k in range(0, FREQUENCIES, LANES):
-        if k and item(_SQUARES, k) * time > 130:  # the rest is under rounding
+        if k and _SQUARES[k] * time > 130:  # the rest is under rounding
             break
         damping = exp2_above(load(_SQUARES, k) * (-time * LOG2_E), -1020)
         total = fma(load(_POWERS, (s, k)) * load(spectrum, k), damping, total)

@@ -13,6 +13,7 @@ from ..._runtime.exp import LOG2_E, exp2_above
 from ..._runtime.jit import kernel, step
 from ..._runtime.types import Array
 from ..._runtime.vector import (
+    Vector,
     fma,
     full,
     lane_max,
@@ -71,8 +72,7 @@ def _describe(batch: Array, side: float, facts: Array) -> None:
     squares = own_squares = count
     lows, highs = count + np.inf, count - np.inf
     for i in range(0, batch.shape[1], WIDTH):
-        score = load_lanes(batch, (SCORES, i), WIDTH)
-        member = load_lanes(batch, (WEIGHTS, i), WIDTH) * side
+        score, member = _read(batch, i, side)
         lows = minimum(where_positive(abs(member), score, np.inf), lows)
         highs = maximum(where_positive(abs(member), score, -np.inf), highs)
         count += where_positive(abs(member), 1, 0)
@@ -83,8 +83,7 @@ def _describe(batch: Array, side: float, facts: Array) -> None:
     mean, own_mean = lane_sum(total) / n, lane_sum(own_total) / own_weight
     per_range = 1 / (high - low + 1e-300)
     for i in range(0, batch.shape[1], WIDTH):
-        score = load_lanes(batch, (SCORES, i), WIDTH)
-        member = load_lanes(batch, (WEIGHTS, i), WIDTH) * side
+        score, member = _read(batch, i, side)
         gap = where_positive(abs(member), (score - mean) * per_range, 0)
         own_gap = where_positive(member, (score - own_mean) * per_range, 0)
         squares, own_squares = fma(gap, gap, squares), fma(own_gap * member, own_gap, own_squares)
@@ -101,13 +100,12 @@ def add_tails(
 ) -> None:
     """Sum one chunk of one class at t. ``shift`` must not exceed the nearest distance."""
     rate, floor = LOG2_E / h, math.exp(-shift / h)
-    above = below = tails_above = tails_below = slope = bend = full(
-        load_lanes(batch, (0, 0), WIDTH), 0
-    )
+    above = below = full(load_lanes(batch, (0, 0), WIDTH), 0)
+    tails_above = tails_below = slope = bend = above
     nearest = above + np.inf
-    for i in range(chunk * CHUNK, _chunk_end(batch, chunk), WIDTH):
-        weight = maximum(load_lanes(batch, (WEIGHTS, i), WIDTH) * side, 0)
-        gap = load_lanes(batch, (SCORES, i), WIDTH) - t
+    for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, batch.shape[1]), WIDTH):
+        score, member = _read(batch, i, side)
+        weight, gap = maximum(member, 0), score - t
         distance = where_positive(weight, abs(gap), np.inf)
         nearest = minimum(distance, nearest)
         decay = exp2_above((shift - distance) * rate, -1000)
@@ -124,8 +122,9 @@ def add_tails(
 
 
 @step
-def _chunk_end(batch: Array, chunk: int) -> int:
-    return (chunk + 1) * CHUNK if (chunk + 1) * CHUNK < batch.shape[1] else batch.shape[1]
+def _read(batch: Array, i: int, side: float) -> tuple[Vector, Vector]:
+    """Give the next scores, and their weights, which are positive in the class ``side``."""
+    return load_lanes(batch, (SCORES, i), WIDTH), load_lanes(batch, (WEIGHTS, i), WIDTH) * side
 
 
 @kernel
@@ -166,9 +165,9 @@ def slopes(
     own_rate, other_rate, floor = LOG2_E / own_h, LOG2_E / other_h, math.exp(-shift / own_h)
     for chunk in range(start, stop):
         own = other = loss = full(load_lanes(out, 0, WIDTH), 0)
-        for i in range(chunk * CHUNK, _chunk_end(batch, chunk), WIDTH):
-            member = load_lanes(batch, (WEIGHTS, i), WIDTH) * side
-            gap = load_lanes(batch, (SCORES, i), WIDTH) - t
+        for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, batch.shape[1]), WIDTH):
+            score, member = _read(batch, i, side)
+            gap = score - t
             exponent = where_positive(member, (shift - abs(gap)) * own_rate, abs(gap) * -other_rate)
             decay = exp2_above(exponent, -1000)
             body = 1 / fma(decay, where_positive(member, floor, 1), 1)
@@ -199,9 +198,6 @@ def add_gradient(
     for i in range(0, batch.shape[1], WIDTH):
         member = load_lanes(batch, (WEIGHTS, i), WIDTH) * side
         factors = where_positive(member, -factor * (other / own), factor)
-        store(
-            gradient,
-            i,
-            fma(load_lanes(densities, i, WIDTH), factors, load_lanes(gradient, i, WIDTH)),
-        )
+        density = load_lanes(densities, i, WIDTH)
+        store(gradient, i, fma(density, factors, load_lanes(gradient, i, WIDTH)))
     return loss

@@ -9,20 +9,7 @@ import numpy as np
 
 from ..._runtime.jit import kernel, step
 from ..._runtime.types import Array
-from .logistic import (
-    ABOVE,
-    BELOW,
-    BEND,
-    HIGH,
-    LOW,
-    NEAREST,
-    OWN_DEVIATION,
-    OWN_MEAN,
-    SLOPE,
-    TAILS_ABOVE,
-    TAILS_BELOW,
-    add_tails,
-)
+from .logistic import HIGH, LOW, NEAREST, OWN_DEVIATION, OWN_MEAN, add_tails
 
 # A search's state. SHIFT is for the next sum, and at the end the nearest score's distance.
 POINT, SHIFT, _LOW, _HIGH, _LAST_STEP, _STEP_BEFORE, STATE = range(7)
@@ -65,32 +52,18 @@ def search(
             add_tails(batch, side, state[POINT], h, state[SHIFT], 0, sums[0])
         elif fresh:
             return False
-        found = _advance(_total(sums), direction, share, alpha, h, state)
+        for chunk in range(1, len(sums)):
+            for k in range(NEAREST):
+                sums[0, k] += sums[chunk, k]
+            sums[0, NEAREST] = min(sums[0, NEAREST], sums[chunk, NEAREST])
+        found = _advance(sums[0], direction, share, alpha, h, state)
         if found or len(sums) > 1:
             return found
 
 
 @step
-def _total(sums: Array) -> tuple[float, ...]:
-    for chunk in range(1, len(sums)):
-        for k in range(NEAREST):
-            sums[0, k] += sums[chunk, k]
-        if sums[chunk, NEAREST] < sums[0, NEAREST]:
-            sums[0, NEAREST] = sums[chunk, NEAREST]
-    return (
-        sums[0, ABOVE],
-        sums[0, BELOW],
-        sums[0, TAILS_ABOVE],
-        sums[0, TAILS_BELOW],
-        sums[0, SLOPE],
-        sums[0, BEND],
-        sums[0, NEAREST],
-    )
-
-
-@step
 def _advance(
-    sums: tuple[float, ...], direction: float, share: float, alpha: float, h: float, state: Array
+    sums: Array, direction: float, share: float, alpha: float, h: float, state: Array
 ) -> bool:
     above, below, tails_above, tails_below, slope, bend, nearest = sums
     if nearest > _WIDE_GAP * h and state[SHIFT] == 0:

@@ -28,6 +28,7 @@ def anchor_noise(
         for k in range(len(low) if far else 0):
             level = max(level, 1e-140 * abs(point[k]))
         inverse = 1 / level
+        gain = factor * inverse
         for k in range(len(low)):
-            slope[k] = slope[k] * inverse * (factor * inverse)
-        out.curvature[query] = (factor * inverse) ** 2
+            slope[k] = slope[k] * inverse * gain
+        out.curvature[query] = gain * gain

@@ -1,4 +1,4 @@
-"""The two matrix products, a block of registers at a time, which keeps both FMA units busy.
+"""Steps that kernels share: above all, two matrix products, a block of registers at a time.
 
 A block of queries has an array ``sums`` of shape (2 + k, lanes): the total weight, the total
 squared weight, then the weighted sums of k values. k is even.
@@ -10,12 +10,14 @@ from ..._runtime.blocks import ROWS, add_outer, fill_rows
 from ..._runtime.exp import LN_2
 from ..._runtime.jit import step
 from ..._runtime.types import Array
-from ..._runtime.vector import Vector, add_to, fma, full, item, load, prefetch
+from ..._runtime.vector import Vector, add_to, fma, full, lane_sum, load, load_lanes, prefetch
 from .records import Averages
 
 TOTAL, SQUARES, VALUES = 0, 1, 2
 # More sums than this are a wide sample's, and are no longer in cache when their turn comes.
 _CACHED_SUMS = 64
+# Enough partial sums of squares to fill whole registers of any width.
+_SQUARE_LANES = 32
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
@@ -28,10 +30,10 @@ def four_dots(
     a, b, c, d = start
     for k in range(count):
         factor = load(lanes, (k, 0))
-        a = fma(factor, item(rows, (at[0], column + k)), a)
-        b = fma(factor, item(rows, (at[1], column + k)), b)
-        c = fma(factor, item(rows, (at[2], column + k)), c)
-        d = fma(factor, item(rows, (at[3], column + k)), d)
+        a = fma(factor, rows[at[0], column + k], a)
+        b = fma(factor, rows[at[1], column + k], b)
+        c = fma(factor, rows[at[2], column + k], c)
+        d = fma(factor, rows[at[3], column + k], d)
     return a, b, c, d
 
 
@@ -58,7 +60,7 @@ def add_weighted(
         weight = load(weights, (i, 0))
         total += weight
         squares = fma(weight, weight, squares)
-        pair = add_outer(rows, (item(kept, i), column), 1, weight, pair)
+        pair = add_outer(rows, (kept[i], column), 1, weight, pair)
     add_to(sums, (TOTAL, 0), total)
     add_to(sums, (SQUARES, 0), squares)
     add_to(sums, (VALUES, 0), pair)
@@ -88,7 +90,7 @@ def _weighted(tile: tuple[Array, Array, int, Array], column: int, like: Vector) 
     weights, kept, count, rows = tile
     block = full(like, 0)
     for i in range(count):
-        block = add_outer(rows, (item(kept, i), column), 1, load(weights, (i, 0)), block)
+        block = add_outer(rows, (kept[i], column), 1, load(weights, (i, 0)), block)
     return block
 
 
@@ -112,7 +114,7 @@ def add_squares(
     for k in range(len(sums)):
         center, total = load(centers, (k, 0)), full(weights, 0)
         for i in range(count):
-            gap = item(rows, (item(kept, i), column + k)) - center
+            gap = rows[kept[i], column + k] - center
             total = fma(gap * gap, load(weights, (i, 0)), total)
         add_to(sums, (k, 0), total)
 
@@ -129,3 +131,18 @@ def write_totals(
     out.log_total[at] = peak * LN_2 + math.log(total)
     out.ess[at] = total * total / (sums[SQUARES, lane] + least * least)
     return total
+
+
+@step
+def squared_length(point: Array) -> float:
+    """Give |point|², in float64 from partial sums in the point's own type."""
+    whole, square = len(point) - len(point) % _SQUARE_LANES, 0.0
+    if whole:
+        terms = full(load_lanes(point, 0, _SQUARE_LANES), 0)
+        for k in range(0, whole, _SQUARE_LANES):
+            part = load_lanes(point, k, _SQUARE_LANES)
+            terms = fma(part, part, terms)
+        square += lane_sum(terms)
+    for k in range(whole, len(point)):
+        square += point[k] * point[k]
+    return square

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from ..._runtime.convert import convert
 from ..._runtime.jit import kernel, step, view_step
-from ..._runtime.reference import refer
 from ..._runtime.types import Array
-from ..._runtime.vector import LANES, fma, full, item, lane_sum, load, prefetch
+from ..._runtime.vector import LANES, fma, full, lane_sum, load, prefetch
 from .records import Exponents
 
 
@@ -33,7 +32,7 @@ class Samples(NamedTuple):
 @step
 def row_of(samples: Samples, position: int) -> int:
     """Give a position's row in ``raw`` and ``others``."""
-    return item(samples.rows, position) if len(samples.rows) else position
+    return samples.rows[position] if len(samples.rows) else position
 
 
 @step
@@ -43,7 +42,7 @@ def read_values(samples: Samples, position: int, out: Array) -> None:
     raw, unused = samples.raw[row], samples.single_offsets
     convert(raw, samples.kind, 0, samples.scale, samples.shifts, unused, out[:d])
     for k in range(samples.others.shape[1]):
-        out[d + k] = item(samples.others, (row, k))
+        out[d + k] = samples.others[row, k]
 
 
 @view_step
@@ -73,7 +72,6 @@ def prefetch_sample(samples: Samples, position: int) -> None:
 @kernel
 def centered_rows(samples: Samples, positions: Array, out: Array) -> None:
     """Fill the first d columns of ``out`` with the samples' y."""
-    samples = refer(samples)
     for i in range(len(positions)):
         read_centered(samples, positions[i], 0, out[i, : len(samples.shifts)])
 
@@ -93,6 +91,6 @@ def exponent_at(x: Array, queries: Exponents, query: int) -> float:
             terms = fma(gaps, fma(gaps, bend, load(slope, k)), terms)
         exponent = lane_sum(terms)
     for k in range(whole, d):
-        gap = item(x, k) - item(anchor, k)
-        exponent += gap * (item(slope, k) + bend * gap)
+        gap = x[k] - anchor[k]
+        exponent += gap * (slope[k] + bend * gap)
     return exponent

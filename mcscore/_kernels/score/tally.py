@@ -11,7 +11,7 @@ import numpy as np
 from ..._runtime.exp import LN_2, LOG2_E, exp2_above
 from ..._runtime.jit import step, view_step
 from ..._runtime.types import Array
-from ..._runtime.vector import LANES, fma, full, item, lane_max, lane_sum, load, maximum, store
+from ..._runtime.vector import LANES, Vector, fma, full, lane_max, lane_sum, load, maximum, store
 from .heap import clear_top, offer
 from .records import Averages, Exponents, Statistic
 
@@ -47,7 +47,7 @@ def finish(tally: Array, statistic: Statistic, query: int, out: Averages, at: in
 @step
 def excluded(statistic: Statistic, query: int) -> int:
     """Give the position that a query leaves out, or −1."""
-    return item(statistic.exclude, query) if len(statistic.exclude) else -1
+    return statistic.exclude[query] if len(statistic.exclude) else -1
 
 
 @step
@@ -69,7 +69,7 @@ def add_row(
         gaps = load(x, k) - load(center, k)
         store(means, k, fma(gaps * gaps if squared else gaps, weight, load(means, k)))
     for k in range(whole, len(means)):
-        gap = item(x, k) - item(center, k)
+        gap = x[k] - center[k]
         means[k] += (gap * gap if squared else gap) * weight
 
 
@@ -80,7 +80,7 @@ def _projection(x: Array, center: Array, direction: Array) -> float:
         terms = fma(load(x, k) - load(center, k), load(direction, k), terms)
     total = lane_sum(terms)
     for k in range(whole, len(direction)):
-        total += (item(x, k) - item(center, k)) * item(direction, k)
+        total += (x[k] - center[k]) * direction[k]
     return total
 
 
@@ -91,7 +91,7 @@ def tile_exponents(
     """Fill ``logs`` with log w + ℓ(x) for a tile of ``values``, shape (k, tile)."""
     bend, source = -0.5 * queries.curvature[query], log_weights
     for k in range(queries.anchor.shape[1]):
-        anchor, slope = item(queries.anchor, (query, k)), item(queries.slope, (query, k))
+        anchor, slope = queries.anchor[query, k], queries.slope[query, k]
         for i in range(0, len(logs), LANES):
             gap = load(values, (k, i)) - anchor
             store(logs, i, fma(gap, fma(gap, bend, slope), load(source, i)))
@@ -149,7 +149,7 @@ def _project_columns(values: Array, center: Array, direction: Array, weights: Ar
     for i in range(0, len(weights), LANES):
         terms = full(weights, 0)
         for k in range(len(direction)):
-            terms = fma(load(values, (k, i)) - item(center, k), item(direction, k), terms)
+            terms = fma(load(values, (k, i)) - center[k], direction[k], terms)
         store(weights, i, load(weights, i) * terms)
 
 
@@ -158,12 +158,12 @@ def _add_columns(values: Array, center: Array, pairs: Array, weights: Array, mea
     for k in range(len(means)):
         terms = full(weights, 0)
         if len(pairs) == 0:
-            middle = item(center, k)
+            middle = center[k]
             for i in range(0, len(weights), LANES):
                 terms = fma(load(values, (k, i)) - middle, load(weights, i), terms)
         else:
-            a, b = item(pairs, (k, 0)), item(pairs, (k, 1))
-            center_a, center_b = item(center, a), item(center, b)
+            a, b = pairs[k, 0], pairs[k, 1]
+            center_a, center_b = center[a], center[b]
             for i in range(0, len(weights), LANES):
                 weighted = (load(values, (a, i)) - center_a) * load(weights, i)
                 terms = fma(load(values, (b, i)) - center_b, weighted, terms)
@@ -188,3 +188,19 @@ def _counts(tally: Array, statistic: Statistic, log: float, means: Array) -> boo
 @view_step
 def _center(statistic: Statistic, query: int) -> Array:
     return statistic.centers[query if len(statistic.centers) > 1 else 0]
+
+
+@step
+def softmax(logs: Array, first: int, cutoff: float, whole: Vector) -> tuple[Vector, Vector]:
+    """Turn a vector of columns into shares of ``whole``. Give their largest, and their total."""
+    peak, total = full(logs, -np.inf), full(logs, 0)
+    for k in range(len(logs)):
+        peak = maximum(load(logs, (k, first)), peak)
+    for k in range(len(logs)):
+        weight = exp2_above((load(logs, (k, first)) - peak) * LOG2_E, -cutoff)
+        store(logs, (k, first), weight)
+        total += weight
+    share = whole / total
+    for k in range(len(logs)):
+        store(logs, (k, first), load(logs, (k, first)) * share)
+    return peak, total

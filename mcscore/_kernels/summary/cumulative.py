@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ..._runtime.jit import kernel, step
 from ..._runtime.types import Array
-from ..._runtime.vector import item
 
 BLOCK = 32
 
@@ -64,7 +63,7 @@ def first_above(running: Running, sums: Array, out: Array) -> None:
 def _partial_sums(shares: Array, order: Array, block: int, stop: int) -> tuple[float, float]:
     total = squares = 0.0
     for at in range(block * BLOCK, min(stop, len(order))):
-        share = item(shares, item(order, at))
+        share = shares[order[at]]
         total += share
         squares += share * share
     return total, squares

@@ -4,9 +4,8 @@ import numpy as np
 
 from ..._runtime.exp import LOG2_E, exp2_above
 from ..._runtime.jit import kernel, step
-from ..._runtime.reference import refer
 from ..._runtime.types import Array
-from ..._runtime.vector import LANES, fma, full, item, lane_sum, load, load_lanes, store
+from ..._runtime.vector import LANES, fma, full, lane_sum, load, load_lanes, store
 from ..score.samples import Samples, values_at
 
 # The rows of a table of power sums: Σ z, Σ z·(value − mean), Σ z², and Σ (z/unit)⁴.
@@ -47,7 +46,6 @@ def row_powers(
     samples: Samples, start: int, shares: Array, mean: Array, unit: Array, spare: Array, out: Array
 ) -> None:
     """As `column_powers`, for the samples from position ``start`` on."""
-    samples = refer(samples)
     first, variance, squares, fourth = out[FIRST], out[VARIANCE], out[SQUARES], out[FOURTH]
     for i in range(len(shares)):
         if shares[i]:
@@ -72,7 +70,7 @@ def block_sums(
     out: Array,
 ) -> None:
     """Add each sample's terms to ``out[blocks[position]]``, and in a last column its share."""
-    samples, k = refer(samples), len(mean)
+    k = len(mean)
     for i in range(len(shares)):
         x, share, sums = values_at(samples, start + i, spare), shares[i], out[blocks[start + i]]
         for j in range(k):
@@ -110,5 +108,5 @@ def _lagged(series: Array, starts: Array, lag: int) -> float:
         for i in range(first, whole, LANES):
             terms = fma(load(series, i), load(series, i + lag), terms)
         for i in range(whole, last):
-            rest += item(series, i) * item(series, i + lag)
+            rest += series[i] * series[i + lag]
     return lane_sum(terms) + rest

@@ -94,7 +94,7 @@ class Dense(Route):
         def task(out: Averages, start: int, stop: int) -> None:
             together = min(stop - start, _TOGETHER) if d >= _LONG_ROWS else 1
             work = workspace(d, k, _TILE, dtype, together, statistic)
-            dense_sums(job(out), packed, work, segments, start, stop)
+            dense_sums(job(out), packed, work, job(out).extras, segments, start, stop)
 
         shape = segments, size, k, top
         return run_segments(task, shape, segments * blocks, blocks * block_ns, self.threads)
@@ -113,7 +113,9 @@ class Dense(Route):
         def task(out: Averages, start: int, stop: int) -> Iterator[None]:
             blocks = together if stop else 0
             work = workspace(d, k, _TILE, dtype, blocks, statistic)
-            kernel = partial(wide.wide_sums, job(out), wide.panels_for(k, dtype, blocks), work)
+            kernel = partial(
+                wide.wide_sums, job(out), wide.panels_for(k, dtype, blocks), work, job(out).extras
+            )
             if not stop:
                 kernel(0, 0, (0, 0), (0, 0))
             for segment, group in (divmod(task, groups) for task in range(start, stop)):

@@ -9,15 +9,9 @@ from ...._runtime.exp import LN_2, LOG2_E
 from ...._runtime.jit import step
 from ...._runtime.memory import aligned_zeros
 from ...._runtime.types import Array
-from ...._runtime.vector import (
-    add_to,
-    full,
-    lanes_for,
-    load,
-    store,
-)
+from ...._runtime.vector import lanes_for
 from ..heap import clear_top
-from ..products import VALUES, four_dots, write_totals
+from ..products import VALUES, write_totals
 from ..records import Averages, Exponents, Statistic
 from ..samples import Samples
 
@@ -37,6 +31,9 @@ LOGS = 3  # Σ r·log₂ r, for the entropy
 PROJECTED = 4  # Σ r·(y − centre)·direction
 LENGTH = 5  # what the direction was divided by
 
+# True or None. Numba leaves out the code that an argument of None rules out.
+Extras = bool | None
+
 
 class Job(NamedTuple):
     """What is the same for every block and tile. ``out`` has a row for each segment and query."""
@@ -48,6 +45,13 @@ class Job(NamedTuple):
     statistic: Statistic
     tolerance: float  # the error allowed in an exponent
     out: Averages
+
+    @property
+    def extras(self) -> Extras:
+        """Say whether the job needs more than plain means of all the samples."""
+        wanted = self.statistic
+        sizes = len(wanted.pairs), len(wanted.exclude), len(wanted.directions)
+        return any(sizes) or wanted.entropy or self.out.top_logs.size > 0 or None
 
 
 class Work(NamedTuple):
@@ -91,7 +95,7 @@ def workspace(
 
 
 @step
-def begin_block(job: Job, work: Work, b: int, first: int, base: int) -> None:
+def begin_block(job: Job, work: Work, extras: Extras, b: int, first: int, base: int) -> None:
     """Expand the exponents from query ``first`` on. Spare lanes repeat the last query.
 
     ``base`` is the segment's first row in ``out``.
@@ -114,11 +118,12 @@ def begin_block(job: Job, work: Work, b: int, first: int, base: int) -> None:
         state[SHIFT, lane] = peaks[PEAK, lane] = -np.inf
         state[NORM, lane], state[REST, lane] = math.sqrt(square), 0
         peaks[OFFSET, lane], peaks[LOGS, lane], peaks[PROJECTED, lane] = offset, 0.0, 0.0
-        for k in range(len(center) if work.centers.shape[1] else 0):
-            work.centers[b, k, lane] = (job.statistic.centers[query, k] - center[k]) / unit[k]
-        if len(job.statistic.directions):
-            _set_direction(job.statistic.directions[query], unit, work, b, lane)
-        clear_top(job.out, base + query)
+        if extras is not None:
+            for k in range(len(center) if work.centers.shape[1] else 0):
+                work.centers[b, k, lane] = (job.statistic.centers[query, k] - center[k]) / unit[k]
+            if len(job.statistic.directions):
+                _set_direction(job.statistic.directions[query], unit, work, b, lane)
+            clear_top(job.out, base + query)
     for k in range(len(sums)):
         for lane in range(sums.shape[1]):
             sums[k, lane] = 0.0
@@ -134,36 +139,6 @@ def _set_direction(direction: Array, unit: Array, work: Work, b: int, lane: int)
         work.directions[b, k, lane] = direction[k] * unit[k] / length
         offset -= work.directions[b, k, lane] * np.float64(work.centers[b, k, lane])
     work.directions[b, len(unit), lane], work.peaks[b, LENGTH, lane] = offset, length
-
-
-@step
-def add_projections(
-    work: Work, b: int, count: int, rows: Array, column: int, first: int, width: int
-) -> None:
-    """Multiply the kept ``rows[:, column:]`` by ``width`` of the direction, from ``first`` on."""
-    directions, out, kept = work.directions[b], work.projections[b], work.kept[b]
-    zero, offset = full(out, 0), load(directions, (len(directions) - 1, 0))
-    for i in range(0, count, 4):
-        at = (
-            kept[i],
-            kept[min(i + 1, count - 1)],
-            kept[min(i + 2, count - 1)],
-            kept[min(i + 3, count - 1)],
-        )
-        parts = four_dots(rows, at, column, directions[first:], width, (zero, zero, zero, zero))
-        for j in range(4):
-            store(out, (i + j, 0), parts[j] + (load(out, (i + j, 0)) if first else offset))
-
-
-@step
-def weigh_by_projections(work: Work, b: int, count: int) -> None:
-    """Multiply the kept weights by their projections."""
-    weights, total = work.weights[b], full(work.weights, 0)
-    for i in range(count):
-        weight = load(weights, (i, 0)) * load(work.projections, (b, i, 0))
-        store(weights, (i, 0), weight)
-        total += weight
-    add_to(work.peaks[b], (PROJECTED, 0), total)
 
 
 @step

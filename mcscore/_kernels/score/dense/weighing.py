@@ -17,20 +17,31 @@ from ...._runtime.vector import (
     add_to,
     fma,
     full,
-    item,
     lanes_above,
     load,
     lowest_bit,
     maximum,
     store,
-    unsigned,
     where_positive,
 )
 from ..heap import offer
-from ..products import SQUARES, TOTAL
+from ..products import SQUARES, TOTAL, four_dots
 from ..samples import exponent_at, values_at
 from ..tally import excluded
-from .block import LOGS, NEW_PEAK, OFFSET, PEAK, PROJECTED, REST, SCRATCH, SHIFT, TOP, Job, Work
+from .block import (
+    LOGS,
+    NEW_PEAK,
+    OFFSET,
+    PEAK,
+    PROJECTED,
+    REST,
+    SCRATCH,
+    SHIFT,
+    TOP,
+    Extras,
+    Job,
+    Work,
+)
 
 # After a search for rows to drop that found few, this many tiles go without one.
 _REST_TILES = 7
@@ -44,6 +55,7 @@ _USABLE_ERROR = 2.0**-8
 def weigh_tile(
     job: Job,
     work: Work,
+    extras: Extras,
     b: int,
     first: int,
     base: int,
@@ -59,11 +71,12 @@ def weigh_tile(
     """
     weights, state, peaks = work.weights[b], work.state[b], work.peaks[b]
     cutoff, shift = job.statistic.cutoff, load(state, (SHIFT, 0))
-    if len(job.statistic.exclude):
+    if extras is not None and len(job.statistic.exclude):
         top = _leave_out(job, weights, first, position)
-    error = fma(abs(maximum(top, shift)), rounding, error) * np.finfo(weights.dtype).eps
+    epsilon = 2.0**-52 if weights.itemsize == 8 else 2.0**-23
+    error = fma(abs(maximum(top, shift)), rounding, error) * epsilon
     margin = error * (8 * math.sqrt(work.theta.shape[1]))  # from a usual error to the worst
-    if job.out.top_logs.shape[1]:
+    if extras is not None and job.out.top_logs.shape[1]:
         _rank(job, work, b, first, base, position, margin)
     # Comparisons are by difference, so that overflow gives NaN, which counts as above.
     live = lanes_above(top + margin - shift, -cutoff)
@@ -90,14 +103,14 @@ def weigh_tile(
     many = 16 * count > 15 * len(weights)
     state[REST, 0] = _REST_TILES if sift and many else state[REST, 0] - 1
     kept = work.kept[b]
-    if job.statistic.entropy:
+    if extras is not None and job.statistic.entropy:
         logs = full(weights, 0)
         for i in range(count):
             log = maximum(load(weights, (kept[i], 0)) - shift, -cutoff)
             logs = fma(exp2_above(log, -cutoff), log, logs)
         add_to(peaks, (LOGS, 0), logs)
     for i in range(count):
-        store(weights, (i, 0), exp2_above(load(weights, (item(kept, i), 0)) - shift, -cutoff))
+        store(weights, (i, 0), exp2_above(load(weights, (kept[i], 0)) - shift, -cutoff))
     return count
 
 
@@ -106,7 +119,7 @@ def _sift(exponents: Array, kept: Array, shift: Vector, cutoff: float, sift: boo
     """List the rows that have weight in any lane, or unless ``sift`` all of them."""
     count = 0
     for i in range(len(exponents)):
-        kept[unsigned(count)] = i
+        kept[count] = i
         count += not sift or lanes_above(load(exponents, (i, 0)) - shift, -cutoff) != 0
     return count
 
@@ -203,7 +216,32 @@ def _refine(
 @step
 def _exact_exponent(job: Job, position: int, query: int, spare: Array) -> float:
     """Give log w + ℓ(x), in natural logarithms."""
-    log_weight = item(job.log_weights, position)
+    log_weight = job.log_weights[position]
     if log_weight == -np.inf or position == excluded(job.statistic, query):
         return -np.inf
     return log_weight + exponent_at(values_at(job.samples, position, spare), job.queries, query)
+
+
+@step
+def add_projections(
+    work: Work, b: int, count: int, rows: Array, column: int, first: int, width: int
+) -> None:
+    """Multiply the kept ``rows[:, column:]`` by ``width`` of the direction, from ``first`` on."""
+    directions, out, kept = work.directions[b], work.projections[b], work.kept[b]
+    zero, offset, last = full(out, 0), load(directions, (len(directions) - 1, 0)), count - 1
+    for i in range(0, count, 4):
+        at = kept[i], kept[min(i + 1, last)], kept[min(i + 2, last)], kept[min(i + 3, last)]
+        parts = four_dots(rows, at, column, directions[first:], width, (zero, zero, zero, zero))
+        for j in range(4):
+            store(out, (i + j, 0), parts[j] + (load(out, (i + j, 0)) if first else offset))
+
+
+@step
+def weigh_by_projections(work: Work, b: int, count: int) -> None:
+    """Multiply the kept weights by their projections."""
+    weights, total = work.weights[b], full(work.weights, 0)
+    for i in range(count):
+        weight = load(weights, (i, 0)) * load(work.projections, (b, i, 0))
+        store(weights, (i, 0), weight)
+        total += weight
+    add_to(work.peaks[b], (PROJECTED, 0), total)

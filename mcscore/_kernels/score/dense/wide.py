@@ -13,24 +13,12 @@ import numpy as np
 from ...._runtime.blocks import ROWS, fill_rows, largest_row, load_block
 from ...._runtime.jit import kernel, step
 from ...._runtime.memory import aligned_zeros, odd_lines
-from ...._runtime.reference import refer
 from ...._runtime.types import Array
-from ...._runtime.vector import Vector, fma, full, item, lanes_for, load, maximum, store
-from ..products import VALUES, add_dots, add_squares, add_totals, add_values
-from ..pruned.projection import squared_length
+from ...._runtime.vector import Vector, fma, full, lanes_for, load, maximum, store
+from ..products import VALUES, add_dots, add_squares, add_totals, add_values, squared_length
 from ..samples import Samples, read_centered, row_of
-from .block import (
-    CURVATURE,
-    NORM,
-    SLOPES,
-    Job,
-    Work,
-    add_projections,
-    begin_block,
-    finish_block,
-    weigh_by_projections,
-)
-from .weighing import weigh_tile
+from .block import CURVATURE, NORM, SLOPES, Extras, Job, Work, begin_block, finish_block
+from .weighing import add_projections, weigh_by_projections, weigh_tile
 
 # A block's weights and a cache line of each row fit the first cache together.
 TILE = 128
@@ -59,17 +47,23 @@ def panels_for(k: int, dtype: np.dtype, blocks: int) -> Panels:
 
 @kernel
 def wide_sums(
-    job: Job, panels: Panels, work: Work, first: int, base: int, span: Span, tiles: Span
+    job: Job,
+    panels: Panels,
+    work: Work,
+    extras: Extras,
+    first: int,
+    base: int,
+    span: Span,
+    tiles: Span,
 ) -> None:
     """Take the queries from ``first`` on through ``tiles``, the next part of the segment ``span``.
 
     ``base`` is the segment's first row in ``out``.
     """
-    job, panels, work = refer(job), refer(panels), refer(work)
     lanes, columns, d = work.theta.shape[2], panels.columns, len(job.samples.shifts)
     blocks = min(len(work.theta), (len(job.queries.curvature) - first + lanes - 1) // lanes)
     for b in range(blocks if tiles[0] == span[0] else 0):
-        begin_block(job, work, b, first + b * lanes, base)
+        begin_block(job, work, extras, b, first + b * lanes, base)
     for position in range(tiles[0] * TILE, tiles[1] * TILE, TILE):
         radii = _pack(job.samples, position, len(job.log_weights) - position, panels)
         for column in range(0, d, columns):
@@ -79,14 +73,15 @@ def wide_sums(
                 _accumulate(panel, theta, count, column == 0, work.weights[b], panels.largest[b])
         for b in range(blocks):
             top, error = _complete(job.bias[position:], panels, radii, work, b)
-            count = weigh_tile(job, work, b, first + b * lanes, base, position, top, error, 1.0)
+            query = first + b * lanes
+            count = weigh_tile(job, work, extras, b, query, base, position, top, error, 1.0)
             work.kept[b, TILE] = count
             add_totals(work.sums[b], work.weights[b], count)
-        if len(job.statistic.directions):
+        if extras is not None and len(job.statistic.directions):
             _project(panels, work, blocks)
         for column in range(0, work.sums.shape[1] - VALUES, columns):
             for b in range(blocks):
-                _add_panel(panels.values[column // columns], column, columns, work, b)
+                _add_panel(panels.values[column // columns], column, columns, work, extras, b)
     for b in range(blocks if tiles[1] == span[1] else 0):
         finish_block(job, work, b, first + b * lanes, base)
 
@@ -136,8 +131,8 @@ def _complete(
     exponents, curvature = work.weights[b], load(work.theta, (b, CURVATURE, 0))
     top = full(exponents, -np.inf)
     for i in range(TILE):
-        exponent = fma(curvature, item(panels.half_squares, i), load(exponents, (i, 0)))
-        exponent += item(bias, i)
+        exponent = fma(curvature, panels.half_squares[i], load(exponents, (i, 0)))
+        exponent += bias[i]
         store(exponents, (i, 0), exponent)
         top = maximum(exponent, top)
     # A sum of n terms is usually off by √n/8 epsilons of its size. The panels' errors add in
@@ -159,9 +154,9 @@ def _project(panels: Panels, work: Work, blocks: int) -> None:
 
 
 @step
-def _add_panel(panel: Array, column: int, columns: int, work: Work, b: int) -> None:
+def _add_panel(panel: Array, column: int, columns: int, work: Work, extras: Extras, b: int) -> None:
     sums, count = work.sums[b, VALUES + column : VALUES + column + columns], work.kept[b, TILE]
-    if count and work.centers.shape[1] and not work.directions.shape[1]:
+    if extras is not None and count and work.centers.shape[1] and not work.directions.shape[1]:
         add_squares(sums, work.centers[b, column:], work.weights[b], work.kept[b], count, panel, 0)
     elif count:
         add_values(sums, work.weights[b], work.kept[b], count, panel, 0)

@@ -14,14 +14,12 @@ from ...._runtime.blocks import ROWS, add_outer, fill_rows
 from ...._runtime.exp import LOG2_E, exp2_above
 from ...._runtime.jit import kernel, step, view_step
 from ...._runtime.memory import aligned_zeros
-from ...._runtime.reference import refer
 from ...._runtime.types import Array
 from ...._runtime.vector import (
     LANES,
     add_to,
     fma,
     full,
-    item,
     lanes_above,
     lanes_for,
     load,
@@ -92,7 +90,6 @@ def tilt_factors(
     slab: Slab, tilts: Exponents, terms: Array, spare: Array, start: int, stop: int
 ) -> None:
     """Fill the slab's factors and peaks for blocks ``start`` to ``stop`` of the tilts."""
-    slab = refer(slab)
     for block in range(start, stop):
         peak, factors = slab.peaks[block * LANES :], slab.factors[block]
         _begin(tilts, block * LANES, terms, peak)
@@ -116,7 +113,6 @@ def factored_sums(
 
     ``out`` has a row for each segment, tilt and point, and ``point_peaks`` is (segments, points).
     """
-    slab, work, out = refer(slab), refer(work), refer(out)
     count, sums, lanes = len(points.curvature), work.sums, work.sums.shape[2]
     length = len(work.rows)
     tiles, blocks = (len(slab.log_weights) + length - 1) // length, (count + lanes - 1) // lanes
@@ -137,11 +133,8 @@ def factored_sums(
 @view_step
 def _tile(slab: Slab, row: int, spare: Array) -> Array:
     """Give the values of the tile that starts at a row of the slab."""
-    samples, first, count = (
-        slab.samples,
-        slab.first + row,
-        min(len(spare), len(slab.log_weights) - row),
-    )
+    samples, first = slab.samples, slab.first + row
+    count = min(len(spare), len(slab.log_weights) - row)
     if len(samples.table):
         return samples.table[first : first + count]
     for i in range(count):
@@ -175,9 +168,9 @@ def _exponents(
     for i in range(len(table)):
         exponent = full(out, 0)
         if log_weights is not None:
-            exponent = (load(out, (i, 0)) + item(log_weights, i)) * LOG2_E
+            exponent = (load(out, (i, 0)) + log_weights[i]) * LOG2_E
         for k in range(d):
-            gap = item(table, (i, k)) - load(terms, (2 * k, 0))
+            gap = table[i, k] - load(terms, (2 * k, 0))
             exponent = fma(gap, fma(gap, bend, load(terms, (2 * k + 1, 0))), exponent)
         store(out, (i, 0), exponent)
         top = maximum(exponent, top)
@@ -223,7 +216,7 @@ def _gather(slab: Slab, row: int, table: Array, work: Work) -> int:
                 store(work.tilts, (0, block, count, 0), factor)
                 store(work.tilts, (1, block, count, 0), factor * factor)
             for k in range(len(center)):
-                work.values[count, k] = (item(table, (i, k)) - item(center, k)) / item(unit, k)
+                work.values[count, k] = (table[i, k] - center[k]) / unit[k]
             count += 1
     return count
 
@@ -235,14 +228,13 @@ def _add_tile(work: Work, count: int) -> None:
         for i in range(count if k == SQUARES else 0):
             store(panel, (i, 0), load(factors, (i, 0)) * load(factors, (i, 0)))
         for i in range(count if k >= VALUES else 0):
-            store(panel, (i, 0), load(factors, (i, 0)) * item(work.values, (i, k - VALUES)))
+            store(panel, (i, 0), load(factors, (i, 0)) * work.values[i, k - VALUES])
         left, right = factors if k == TOTAL else panel, work.tilts[1 if k == SQUARES else 0]
         for tilt in range(0, sums.shape[1], ROWS):
             block = full(fill_rows(left, (0, 0), ROWS), 0)
             for i in range(count):
-                block = add_outer(
-                    right, (tilt // LANES, i, tilt % LANES), 1, load(left, (i, 0)), block
-                )
+                at = tilt // LANES, i, tilt % LANES
+                block = add_outer(right, at, 1, load(left, (i, 0)), block)
             add_to(sums, (k, tilt, 0), block)
 
 
@@ -260,5 +252,5 @@ def _finish(
             top = peak + slab.peaks[tilt] - 2 * HEIGHT
             share = 1 / write_totals(out, at, sums[:, tilt], lane, top, least)
             for k in range(len(center)):
-                mean = item(sums, (VALUES + k, tilt, lane)) * share
-                out.mean[at, k] = item(center, k) + mean * item(unit, k)
+                mean = sums[VALUES + k, tilt, lane] * share
+                out.mean[at, k] = center[k] + mean * unit[k]

@@ -14,7 +14,6 @@ from ...._runtime.types import Array
 from ...._runtime.vector import (
     Vector,
     fma,
-    item,
     lanes_above,
     lanes_for,
     load,
@@ -23,7 +22,6 @@ from ...._runtime.vector import (
     minimum,
     prefetch,
     store,
-    unsigned,
 )
 from ..products import four_dots
 from .projection import Axes, cosine_margin, cosines
@@ -87,11 +85,11 @@ class Pairs(NamedTuple):
 def box_uppers(boxes: Array, weight_bounds: Array, probes: Probes, query: int) -> Vector:
     """Bound a query's exponent over each of `WIDTH` boxes."""
     features, modes = probes.features[query], probes.modes[query]
-    bend = -0.5 * item(features, len(modes))
-    uppers = load(weight_bounds, 0) * item(probes.scales, query)
+    bend = -0.5 * features[len(modes)]
+    uppers = load(weight_bounds, 0) * probes.scales[query]
     for k in range(len(modes)):
-        best = minimum(maximum(item(modes, k), load(boxes, (k, 0, 0))), load(boxes, (k, 1, 0)))
-        uppers = fma(best, fma(best, bend, item(features, k)), uppers)
+        best = minimum(maximum(modes[k], load(boxes, (k, 0, 0))), load(boxes, (k, 1, 0)))
+        uppers = fma(best, fma(best, bend, features[k]), uppers)
     return uppers
 
 
@@ -113,28 +111,23 @@ def sample_uppers(
     for i in range(count, (count + 3) & -4):
         queries[i] = queries[0]
     for i in range(0, count, 4):
-        at = item(queries, i), item(queries, i + 1), item(queries, i + 2), item(queries, i + 3)
+        at = queries[i], queries[i + 1], queries[i + 2], queries[i + 3]
         marks[i] = marks[i + 1] = marks[i + 2] = marks[i + 3] = 0
         for lane in range(0, TILE, WIDTH):
-            log_weight, scales = load(weight_bounds.slots, tile * TILE + lane), probes.scales
-            start = (
-                log_weight * item(scales, at[0]),
-                log_weight * item(scales, at[1]),
-                log_weight * item(scales, at[2]),
-                log_weight * item(scales, at[3]),
-            )
+            log, scale = load(weight_bounds.slots, tile * TILE + lane), probes.scales
+            start = log * scale[at[0]], log * scale[at[1]], log * scale[at[2]], log * scale[at[3]]
             features = index.features[(tile * TILE + lane) // WIDTH]
             a, b, c, d = four_dots(probes.features, at, 0, features, len(features), start)
-            _keep(a, item(probes.floors, at[0]), i, lane, uppers, marks)
-            _keep(b, item(probes.floors, at[1]), i + 1, lane, uppers, marks)
-            _keep(c, item(probes.floors, at[2]), i + 2, lane, uppers, marks)
-            _keep(d, item(probes.floors, at[3]), i + 3, lane, uppers, marks)
+            _keep(a, probes.floors[at[0]], i, lane, uppers, marks)
+            _keep(b, probes.floors[at[1]], i + 1, lane, uppers, marks)
+            _keep(c, probes.floors[at[2]], i + 2, lane, uppers, marks)
+            _keep(d, probes.floors[at[3]], i + 3, lane, uppers, marks)
 
 
 @step
 def _keep(found: Vector, floor: float, i: int, lane: int, uppers: Array, marks: Array) -> None:
     store(uppers, (i, lane), found)
-    marks[unsigned(i)] |= lanes_above(found, floor) << lane
+    marks[i] |= lanes_above(found, floor) << lane
 
 
 @step
@@ -143,12 +136,12 @@ def list_pairs(
 ) -> int:
     """Add the marked samples to the ``found`` pairs, and count them all."""
     for i in range(count):
-        waiting = item(marks, i)
+        waiting = marks[i]
         while waiting:
-            lane, at = lowest_bit(waiting), unsigned(found)
+            lane, at = lowest_bit(waiting), found
             waiting &= waiting - 1
-            pairs.slots[at], pairs.queries[at] = tile * TILE + lane, item(queries, i)
-            pairs.uppers[at] = item(uppers, (i, lane))
+            pairs.slots[at], pairs.queries[at] = tile * TILE + lane, queries[i]
+            pairs.uppers[at] = uppers[i, lane]
             found += 1
     return found
 
@@ -163,31 +156,26 @@ def tighten(index: Index, probes: Probes, slab: int, pairs: Pairs, count: int) -
     slots, queries, uppers, changes = pairs.slots, pairs.queries, pairs.uppers, pairs.cosines
     for i in range(0, count, 4):
         for later in range(i + _AHEAD, i + _AHEAD + 4):
-            prefetch(rows, item(slots, later) * width)
-        a, b, c, d = item(slots, i), item(slots, i + 1), item(slots, i + 2), item(slots, i + 3)
-        found = cosines(
-            rows,
-            (a * width, b * width, c * width, d * width),
-            probes.slabs,
-            four_rows(queries, i, count, first),
-            width,
-        )
+            prefetch(rows, slots[later] * width)
+        a, b, c, d = slots[i], slots[i + 1], slots[i + 2], slots[i + 3]
+        starts = a * width, b * width, c * width, d * width
+        found = cosines(rows, starts, probes.slabs, four_rows(queries, i, count, first), width)
         store(changes, i, found + short_of_1)
     for i in range(count):
-        product = item(lengths, item(slots, i)) * item(probes.features, (item(queries, i), feature))
-        uppers[unsigned(i)] += item(changes, i) * product
+        product = lengths[slots[i]] * probes.features[queries[i], feature]
+        uppers[i] += changes[i] * product
     # In one loop with the products, each would wait for the place of the one before.
     kept = 0
     for i in range(count):
-        query, upper, at = item(queries, i), item(uppers, i), unsigned(kept)
-        slots[at], queries[at], uppers[at] = item(slots, i), query, upper
-        kept += upper > item(probes.floors, query)
+        query, upper, at = queries[i], uppers[i], kept
+        slots[at], queries[at], uppers[at] = slots[i], query, upper
+        kept += upper > probes.floors[query]
     return kept
 
 
 @step
 def four_rows(rows: Array, i: int, stop: int, column: int) -> tuple[tuple[int, int], ...]:
     """Give the indices of a column in four rows from ``rows[i]`` on, repeating the last."""
-    a, b = item(rows, i), item(rows, min(i + 1, stop - 1))
-    c, d = item(rows, min(i + 2, stop - 1)), item(rows, min(i + 3, stop - 1))
+    a, b = rows[i], rows[min(i + 1, stop - 1)]
+    c, d = rows[min(i + 2, stop - 1)], rows[min(i + 3, stop - 1)]
     return (a, column), (b, column), (c, column), (d, column)

@@ -5,14 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._runtime.jit import kernel, step
-from ...._runtime.reference import refer
 from ...._runtime.types import Array
 from ...._runtime.vector import (
     LANES,
     Vector,
     fma,
     full,
-    item,
     lane_max,
     lane_sum,
     lanes_above,
@@ -24,17 +22,8 @@ from ...._runtime.vector import (
 from ..heap import offer
 from ..records import Exponents
 from ..samples import Samples
-from .bounds import (
-    TILE,
-    WIDTH,
-    Index,
-    Probes,
-    WeightBounds,
-    box_uppers,
-    list_pairs,
-    sample_uppers,
-    tighten,
-)
+from . import bounds
+from .bounds import TILE, WIDTH, Index, Probes, WeightBounds, box_uppers, sample_uppers
 from .sums import Search, Work, exact_log, set_floor
 
 
@@ -96,7 +85,6 @@ def seed(
 
     ``guesses`` are the probes with features that give a likely exponent in place of a bound.
     """
-    search, guesses = refer(search), refer(guesses)
     index, weight_bounds, probes = search.layout, search.weight_bounds, search.probes
     groups, tiles, slots = _heap(lists, _GROUPS), _heap(lists, _TILES), _heap(lists, _SLOTS)
     exact = _heap(lists, _EXACT)
@@ -115,12 +103,8 @@ def seed(
                 _offer_lanes(tiles, uppers, group * WIDTH, work.uppers[0])
         for tile in tiles[1]:
             for slot in range(tile * TILE, (tile + 1) * TILE if tile >= 0 else -TILE, WIDTH):
-                _offer_lanes(
-                    slots,
-                    _likelihoods(index, weight_bounds, guesses, slot, query),
-                    slot,
-                    work.uppers[0],
-                )
+                likely = _likelihoods(index, weight_bounds, guesses, slot, query)
+                _offer_lanes(slots, likely, slot, work.uppers[0])
         best = -np.inf
         for slot in slots[1]:
             if slot >= 0:
@@ -144,7 +128,7 @@ def _offer_lanes(heap: tuple[Array, Array], values: Vector, first: int, spare: A
     while waiting:
         lane = lowest_bit(waiting)
         waiting &= waiting - 1
-        offer(heap[0], heap[1], np.float64(item(spare, lane)), first + lane)
+        offer(heap[0], heap[1], np.float64(spare[lane]), first + lane)
 
 
 @step
@@ -155,7 +139,7 @@ def _likelihoods(
     features, query_features = index.features[slot // WIDTH], probes.features[query]
     guess = load(weight_bounds.slots, slot) * probes.scales[query]
     for k in range(len(features)):
-        guess = fma(load(features, (k, 0)), item(query_features, k), guess)
+        guess = fma(load(features, (k, 0)), query_features[k], guess)
     return guess
 
 
@@ -168,29 +152,19 @@ def count_survivors(
     ``counts[query]`` gains the tiles with any sample left, the samples left after each slab, and
     those that would be left if nothing lay past the last.
     """
-    search, work = refer(search), refer(work)
     index, probes, queries, pairs = search.layout, search.probes, work.live[0], work.pairs
-    slabs = len(index.axes.ends)
-    for i in range(stop - start):
+    slabs, size, marks = len(index.axes.ends), stop - start, work.marks
+    for i in range(size):
         queries[i] = start + i
     for tile in range(stride // 2, len(index.positions) // TILE, stride):
-        sample_uppers(
-            index,
-            search.weight_bounds,
-            probes,
-            tile,
-            queries,
-            stop - start,
-            work.uppers,
-            work.marks,
-        )
-        for i in range(stop - start):
-            counts[start + i, 0] += work.marks[i] != 0
-        found = list_pairs(tile, queries, stop - start, work.uppers, work.marks, pairs, 0)
+        sample_uppers(index, search.weight_bounds, probes, tile, queries, size, work.uppers, marks)
+        for i in range(size):
+            counts[start + i, 0] += marks[i] != 0
+        found = bounds.list_pairs(tile, queries, size, work.uppers, marks, pairs, 0)
         for slab in range(slabs):
-            found = tighten(index, probes, slab, pairs, found) if slab else found
+            found = bounds.tighten(index, probes, slab, pairs, found) if slab else found
             for i in range(found):
-                counts[item(pairs.queries, i), 1 + slab] += 1
+                counts[pairs.queries[i], 1 + slab] += 1
         for i in range(found):
             query = pairs.queries[i]
             unseen = index.lengths[slabs - 1, pairs.slots[i]] * probes.features[query, -2]

@@ -13,8 +13,8 @@ import numpy as np
 from ...._runtime.integers import STRIDE, integer_dots
 from ...._runtime.jit import kernel, step
 from ...._runtime.types import Array
-from ...._runtime.vector import Vector, fma, full, item, lane_sum, load, load_lanes, store
-from ..products import four_dots
+from ...._runtime.vector import Vector, full, load, store
+from ..products import four_dots, squared_length
 
 # Every slab but the first is a whole number of these.
 SLAB_UNIT = STRIDE
@@ -44,18 +44,10 @@ def project(axes: Axes, points: Array, out: Array) -> None:
             panel, column = axes.panels[c, p], p * lanes
             for i in range(0, len(points), 4):
                 rows, start = (i, i + 1, i + 2, i + 3), (zero, zero, zero, zero)
-                first, second, third, fourth = four_dots(
-                    points, rows, c * chunk, panel, chunk, start
-                )
-                if c:
-                    first += load(out, (i, column))
-                    second += load(out, (i + 1, column))
-                    third += load(out, (i + 2, column))
-                    fourth += load(out, (i + 3, column))
-                store(out, (i, column), first)
-                store(out, (i + 1, column), second)
-                store(out, (i + 2, column), third)
-                store(out, (i + 3, column), fourth)
+                parts = four_dots(points, rows, c * chunk, panel, chunk, start)
+                for j in range(4):
+                    before = load(out, (i + j, column)) if c else zero
+                    store(out, (i + j, column), parts[j] + before)
 
 
 @kernel
@@ -95,7 +87,7 @@ def write_direction(point: Array, length: float, out: Array) -> None:
     """Write a point over ``length``, which is at least its own, as integers."""
     factor = np.float32(_LENGTH / length)
     for k in range(len(out)):
-        out[k] = np.int32(np.rint(item(point, k) * factor))
+        out[k] = np.int32(np.rint(point[k] * factor))
 
 
 @step
@@ -108,18 +100,3 @@ def cosine_margin(count: int) -> Any:
 def cosines(first: Array, at: Any, second: Array, other_at: Any, count: int) -> Vector:
     """Give the cosines between four pairs of directions."""
     return integer_dots(first, at, second, other_at, count) * np.float32(_LENGTH**-2.0)
-
-
-@step
-def squared_length(point: Array) -> float:
-    """Give |point|², in float64 from partial sums in the point's own type."""
-    whole, square = len(point) - len(point) % SLAB_UNIT, 0.0
-    if whole:
-        terms = full(load_lanes(point, 0, SLAB_UNIT), 0)
-        for k in range(0, whole, SLAB_UNIT):
-            part = load_lanes(point, k, SLAB_UNIT)
-            terms = fma(part, part, terms)
-        square += lane_sum(terms)
-    for k in range(whole, len(point)):
-        square += item(point, k) * item(point, k)
-    return square

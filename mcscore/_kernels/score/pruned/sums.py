@@ -12,27 +12,15 @@ import numpy as np
 from ...._runtime.exp import LN_2
 from ...._runtime.jit import kernel, step
 from ...._runtime.memory import aligned_zeros
-from ...._runtime.reference import refer
 from ...._runtime.types import Array
-from ...._runtime.vector import item, lanes_above, lowest_bit, store, unsigned
+from ...._runtime.vector import lanes_above, lowest_bit, store
 from ..heap import offer
 from ..records import Averages, Exponents, Statistic
 from ..samples import Samples, exponent_at, prefetch_sample, read_centered, values_at
 from ..scan.sums import Columns
 from ..tally import PEAK, add_row, add_tile, begin, excluded, finish, tile_exponents
-from .bounds import (
-    TILE,
-    WIDTH,
-    Index,
-    Pairs,
-    Probes,
-    WeightBounds,
-    box_uppers,
-    four_rows,
-    list_pairs,
-    sample_uppers,
-    tighten,
-)
+from . import bounds
+from .bounds import TILE, WIDTH, Index, Pairs, Probes, WeightBounds, box_uppers, sample_uppers
 from .projection import LEAST_SQUARE, SLAB_UNIT, cosine_margin, cosines, write_direction
 
 # Pairs wait for this many more, so that their slabs are fetched side by side.
@@ -107,35 +95,30 @@ def pruned_sums(
     After the last group, the rows ``members`` of ``out`` are filled. With ``columns``, in the
     index's order, a tile is added whole if any of it may count.
     """
-    search, work, out = refer(search), refer(work), refer(out)
     index, weight_bounds, probes = search.layout, search.weight_bounds, search.probes
     for query in members[: len(members) if start == 0 else 0]:
         begin(tallies[query], out, query)
     for first in range(start // WIDTH, (stop + WIDTH - 1) // WIDTH):
-        waiting = 0
+        boxes, waiting = index.group_boxes[first], 0
         for i in range(len(members)):
-            uppers = box_uppers(
-                index.group_boxes[first], weight_bounds.groups[first], probes, members[i]
-            )
+            uppers = box_uppers(boxes, weight_bounds.groups[first], probes, members[i])
             work.group_marks[i] = lanes_above(uppers, probes.floors[members[i]])
             waiting |= work.group_marks[i]
         while waiting:
             lane = lowest_bit(waiting)
             waiting &= waiting - 1
-            group, found = first * WIDTH + lane, 0
+            group, found, marks = first * WIDTH + lane, 0, work.marks
             if not start <= group < stop:
                 continue
             _find_live(search, group, lane, members, work)
             for t in range(WIDTH):
                 tile, live, count = group * WIDTH + t, work.live[t], work.live_counts[t]
-                sample_uppers(
-                    index, weight_bounds, probes, tile, live, count, work.uppers, work.marks
-                )
+                sample_uppers(index, weight_bounds, probes, tile, live, count, work.uppers, marks)
                 if columns is not None:
                     _add_tiles(search, columns, tile, live, count, work, tallies, out)
                 else:
-                    found = list_pairs(
-                        tile, live, count, work.uppers, work.marks, work.pairs, found
+                    found = bounds.list_pairs(
+                        tile, live, count, work.uppers, marks, work.pairs, found
                     )
                     if found >= _WAITING or t == WIDTH - 1:
                         _add_pairs(search, found, work, tallies, out)
@@ -153,15 +136,14 @@ def _find_live(search: Search, group: int, lane: int, members: Array, work: Work
     for t in range(WIDTH):
         work.live_counts[t] = 0
     for i in range(len(members)):
-        if item(work.group_marks, i) >> lane & 1:
-            query = item(members, i)
-            tiles = lanes_above(
-                box_uppers(boxes, weight_bounds, probes, query), probes.floors[query]
-            )
+        if work.group_marks[i] >> lane & 1:
+            query = members[i]
+            uppers = box_uppers(boxes, weight_bounds, probes, query)
+            tiles = lanes_above(uppers, probes.floors[query])
             while tiles:
-                t = unsigned(lowest_bit(tiles))
+                t = lowest_bit(tiles)
                 tiles &= tiles - 1
-                work.live[t, unsigned(work.live_counts[t])] = query
+                work.live[t, work.live_counts[t]] = query
                 work.live_counts[t] += 1
 
 
@@ -190,7 +172,7 @@ def _add_tiles(
 def _add_pairs(search: Search, count: int, work: Work, tallies: Array, out: Averages) -> None:
     index, probes, pairs, y = search.layout, search.probes, work.pairs, work.centered
     for slab in range(1, len(index.axes.ends)):
-        count = tighten(index, probes, slab, pairs, count)
+        count = bounds.tighten(index, probes, slab, pairs, count)
     _sort_by_slot(pairs, count, work.starts, work.by_slot)
     slots, queries, direction = work.by_slot[0], work.by_slot[1], work.direction
     margin, i = cosine_margin(len(y)) + index.axes.slack, 0
@@ -205,19 +187,14 @@ def _add_pairs(search: Search, count: int, work: Work, tallies: Array, out: Aver
         read_centered(search.samples, position, 0, y)
         write_direction(y, length, direction[: len(y)])
         for j in range(first, i, 4):
-            rows = four_rows(queries, j, i, 0)
-            store(
-                pairs.cosines,
-                j,
-                cosines(direction, (0, 0, 0, 0), probes.direction, rows, len(direction)),
-            )
+            rows = bounds.four_rows(queries, j, i, 0)
+            found = cosines(direction, (0, 0, 0, 0), probes.direction, rows, len(direction))
+            store(pairs.cosines, j, found)
         for j in range(first, i):
             query, upper = queries[j], pairs.cosines[j] + margin
             upper = upper * length * probes.norms[query] + probes.features[query, -1] * half_square
-            if (
-                upper + search.weight_bounds.slots[slot] * probes.scales[query]
-                > probes.floors[query]
-            ):
+            log_weight = search.weight_bounds.slots[slot] * probes.scales[query]
+            if upper + log_weight > probes.floors[query]:
                 _add_sample(search, position, query, work.spare, tallies, out)
 
 
@@ -271,7 +248,6 @@ def set_floor(search: Search, query: int, best: float, least_of_top: float) -> N
     probes, log = search.probes, best - search.statistic.cutoff * LN_2
     log = min(log, least_of_top) if search.top else log
     rounding = 1e-12 * (abs(log) + abs(search.weight_bounds.top))
-    floor = (
-        log - search.weight_bounds.top + probes.offsets[query] - rounding
-    ) * probes.exact_scales[query]
+    floor = log - search.weight_bounds.top + probes.offsets[query] - rounding
+    floor *= probes.exact_scales[query]
     probes.floors[query] = floor - 1e-6 * abs(floor) - _LEAST_BOUND

@@ -7,7 +7,6 @@ or each sample's weight. Narrow samples are read by column, and wide ones by row
 from typing import NamedTuple
 
 from ...._runtime.jit import kernel
-from ...._runtime.reference import refer
 from ...._runtime.types import Array
 from ..heap import offer
 from ..records import Averages, Exponents, Statistic
@@ -39,7 +38,6 @@ def column_sums(
 
     ``tally``, and ``logs`` for a tile, are working memory.
     """
-    statistic, queries, out = refer(statistic), refer(queries), refer(out)
     count, tiles = len(queries.curvature), len(columns.values)
     for at in range(start, stop):
         segment, query = at // count, at % count
@@ -56,7 +54,6 @@ def column_exponents(
     columns: Columns, queries: Exponents, query: int, first_tile: int, out: Array
 ) -> None:
     """Write log w + ℓ(x) for as many tiles as ``out`` has rows."""
-    queries = refer(queries)
     for i in range(len(out)):
         tile = first_tile + i
         tile_exponents(columns.values[tile], columns.log_weights[tile], queries, query, out[i])
@@ -76,7 +73,6 @@ def row_sums(
     stop: int,
 ) -> None:
     """As `column_sums`, with ``spare`` as room for a row."""
-    samples, statistic, queries, out = refer(samples), refer(statistic), refer(queries), refer(out)
     count, size = len(queries.curvature), len(log_weights)
     for at in range(start, stop):
         segment, query = at // count, at % count
@@ -96,6 +92,5 @@ def row_exponents(
     samples: Samples, positions: Array, queries: Exponents, query: int, spare: Array, out: Array
 ) -> None:
     """Write ℓ(x) at each of ``positions``."""
-    samples, queries = refer(samples), refer(queries)
     for i in range(len(positions)):
         out[i] = exponent_at(values_at(samples, positions[i], spare), queries, query)

@@ -4,17 +4,7 @@ import numpy as np
 
 from ...._runtime.jit import step
 from ...._runtime.types import Array
-from ...._runtime.vector import (
-    Vector,
-    fma,
-    full,
-    item,
-    load,
-    maximum,
-    minimum,
-    store,
-    where_positive,
-)
+from ...._runtime.vector import Vector, fma, full, load, maximum, minimum, store, where_positive
 from .build import HIGH, LOG_MASS, LOW, MEAN, VARIANCE
 from .chebyshev import ORDER
 
@@ -39,28 +29,25 @@ def upper_bound(boxes: Array, node: int, d: int, terms: Array) -> Vector:
     bend, exponent = load(terms, (CURVATURE, 0)) * -0.5, full(terms, 0)
     for axis in range(d):
         anchor = load(terms, (ANCHOR + axis, 0))
-        low, high = (
-            item(boxes, (node, LOW + axis)) - anchor,
-            item(boxes, (node, HIGH + axis)) - anchor,
-        )
+        low, high = (boxes[node, LOW + axis] - anchor, boxes[node, HIGH + axis] - anchor)
         best = minimum(maximum(load(terms, (MODE + axis, 0)), low), high)
         exponent += best * fma(best, bend, load(terms, (SLOPE + axis, 0)))
-    return exponent + item(boxes, (node, LOG_MASS))
+    return exponent + boxes[node, LOG_MASS]
 
 
 @step
 def raise_lower_bound(boxes: Array, node: int, d: int, terms: Array) -> None:
     """Bound the node's sum from below, by Jensen's inequality, and keep that if it is higher."""
     bend = load(terms, (CURVATURE, 0)) * -0.5
-    exponent = bend * item(boxes, (node, VARIANCE))
+    exponent = bend * boxes[node, VARIANCE]
     for axis in range(d):
-        start, slope = item(boxes, (node, LOW + axis)), load(terms, (SLOPE + axis, 0))
+        start, slope = boxes[node, LOW + axis], load(terms, (SLOPE + axis, 0))
         low = start - load(terms, (ANCHOR + axis, 0))
-        mean = low + item(boxes, (node, MEAN + axis))
-        far = abs(low) + (item(boxes, (node, HIGH + axis)) - start)
+        mean = low + boxes[node, MEAN + axis]
+        far = abs(low) + (boxes[node, HIGH + axis] - start)
         rounding = far * (abs(slope) - far * bend) * 1e-13
         exponent += mean * fma(mean, bend, slope) - rounding
-    exponent += item(boxes, (node, LOG_MASS))
+    exponent += boxes[node, LOG_MASS]
     store(terms, (LOWER, 0), maximum(exponent, load(terms, (LOWER, 0))))
 
 
@@ -73,8 +60,8 @@ def interpolates(boxes: Array, node: int, d: int, terms: Array, wanted: Vector) 
     curvature = load(terms, (CURVATURE, 0))
     allowed = load(terms, (ALLOWED, 0)) - 2  # three errors e compound to less than 4e
     for axis in range(d):
-        start = item(boxes, (node, LOW + axis))
-        half = 0.5 * (item(boxes, (node, HIGH + axis)) - start)
+        start = boxes[node, LOW + axis]
+        half = 0.5 * (boxes[node, HIGH + axis] - start)
         middle = start - load(terms, (ANCHOR + axis, 0)) + half
         b = (load(terms, (SLOPE + axis, 0)) - middle * curvature) * half
         steep, c = abs(b), curvature * half * half
@@ -86,10 +73,10 @@ def interpolates(boxes: Array, node: int, d: int, terms: Array, wanted: Vector) 
         error = full(b, np.inf)
         for i in range(len(_ELLIPSES)):
             # On the ellipse, the exponent's real part is a parabola in the angle's cosine.
-            major, squares = item(_ELLIPSES, (i, 0)), item(_ELLIPSES, (i, 1))
+            major, squares = _ELLIPSES[i, 0], _ELLIPSES[i, 1]
             cosine = minimum(turn * (major / squares), 1)
             height = cosine * (steep * major - c * cosine * (0.5 * squares))
-            height += fma(c, item(_ELLIPSES, (i, 2)), item(_ELLIPSES, (i, 3)))
+            height += fma(c, _ELLIPSES[i, 2], _ELLIPSES[i, 3])
             error = minimum(height, error)
         wanted = where_positive(allowed - (error - top), wanted, 0)
     return wanted

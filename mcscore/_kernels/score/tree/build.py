@@ -2,15 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from ...._runtime.jit import kernel
 from ...._runtime.types import Array
 from ...._runtime.vector import (
     LANES,
     add_to,
     full,
-    item,
     lane_max,
     lane_min,
     load,
@@ -49,17 +46,17 @@ def split_nodes(
     ``columns`` is the points' d rows and their positions. A leaf's cut is left alone.
     """
     for node in range(start, stop):
-        first, last = item(links, (node, START)), item(links, (node, STOP))
+        first, last = links[node, START], links[node, STOP]
         longest, length, middle = 0, 0.0, 0.0
         for axis in range(len(columns) - 1):
-            lows = highs = full(columns, item(columns, (axis, first)))
+            lows = highs = full(columns, columns[axis, first])
             whole = last - (last - first) % LANES
             for i in range(first, whole, LANES):
                 lows = minimum(load(columns, (axis, i)), lows)
                 highs = maximum(load(columns, (axis, i)), highs)
             for i in range(whole, last):
-                lows = minimum(item(columns, (axis, i)), lows)
-                highs = maximum(item(columns, (axis, i)), highs)
+                lows = minimum(columns[axis, i], lows)
+                highs = maximum(columns[axis, i], highs)
             low, high = lane_min(lows), lane_max(highs)
             boxes[node, LOW + axis], boxes[node, HIGH + axis] = low, high
             if high - low > length:
@@ -68,12 +65,12 @@ def split_nodes(
                     middle = low
         if last - first > leaf and length > 0:
             # Swapping every sample avoids a branch that no processor could predict.
-            cut = np.uint64(first)
-            for j in range(cut, np.uint64(last)):
-                below = item(columns, (longest, j)) <= middle
+            cut = first
+            for j in range(first, last):
+                below = columns[longest, j] <= middle
                 for k in range(len(columns)):
                     columns[k, j], columns[k, cut] = columns[k, cut], columns[k, j]
-                cut += np.uint64(below)
+                cut += below
             cuts[node] = cut
 
 
@@ -88,27 +85,27 @@ def add_sample_moments(
     points, links, boxes = tree.points, tree.links, tree.boxes
     d, rows = len(points), tree.moments.shape[1]
     for position in range(start, stop):
-        node = item(nodes, position)
-        child, slot = item(links, (node, CHILD)), item(links, (node, SLOT))
-        begin = item(links, (child + (item(links, (child, SLOT)) >= 0), START))
-        end = item(links, (child + (item(links, (child + 1, SLOT)) < 0), STOP))
+        node = nodes[position]
+        child, slot = links[node, CHILD], links[node, SLOT]
+        begin = links[child + (links[child, SLOT] >= 0), START]
+        end = links[child + (links[child + 1, SLOT] < 0), STOP]
         for first in range(begin, end, BATCH):
             count = BATCH if first + BATCH < end else end - first
             for axis in range(d):
-                low = item(boxes, (node, LOW + axis))
-                length = item(boxes, (node, HIGH + axis)) - low
+                low = boxes[node, LOW + axis]
+                length = boxes[node, HIGH + axis] - low
                 for i in range(count):
-                    place = (item(points, (axis, first + i)) - low) / length if length else 0.5
+                    place = (points[axis, first + i] - low) / length if length else 0.5
                     tables[axis, i, 0], tables[axis, i, 1] = 1.0, 2 * place - 1
                 for n in range(2, ORDER):
                     for i in range(count):
-                        latest = 2 * item(tables, (axis, i, 1)) * item(tables, (axis, i, n - 1))
-                        tables[axis, i, n] = latest - item(tables, (axis, i, n - 2))
+                        latest = 2 * tables[axis, i, 1] * tables[axis, i, n - 1]
+                        tables[axis, i, n] = latest - tables[axis, i, n - 2]
             for i in range(count):
-                weight = 2.0 ** (item(tree.log_weights, first + i) - item(boxes, (node, LOG_MASS)))
+                weight = 2.0 ** (tree.log_weights[first + i] - boxes[node, LOG_MASS])
                 products[i * rows] = weight
                 for n in range(rows // ORDER):
-                    outer = weight * item(tables, (2, i, n)) if d == 3 else weight
+                    outer = weight * tables[2, i, n] if d == 3 else weight
                     inner = load_lanes(tables, (1, i, 0), ORDER)
                     store(products, i * rows + n * ORDER, inner * outer)
             for row in range(rows):

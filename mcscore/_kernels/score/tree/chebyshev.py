@@ -4,7 +4,7 @@ import numpy as np
 
 from ...._runtime.jit import step
 from ...._runtime.types import Array
-from ...._runtime.vector import Vector, fma, full, item, load_lanes
+from ...._runtime.vector import Vector, fma, full, load_lanes
 
 # Enough for a box about five noise levels wide at a tolerance of 1e-9, and a whole number of
 # registers at every vector width.
@@ -22,5 +22,5 @@ def combine(factors: Array, first: int, stride: int, rows: Array, count: int) ->
     """Sum ``factors[first + i * stride] * rows[i]`` for i below ``count``."""
     total = full(load_lanes(rows, (0, 0), ORDER), 0)
     for i in range(count):
-        total = fma(load_lanes(rows, (i, 0), ORDER), item(factors, first + i * stride), total)
+        total = fma(load_lanes(rows, (i, 0), ORDER), factors[first + i * stride], total)
     return total

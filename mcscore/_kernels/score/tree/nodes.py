@@ -11,7 +11,6 @@ from ...._runtime.vector import (
     add_to,
     fma,
     full,
-    item,
     lane_max,
     lane_sum,
     lanes_above,
@@ -58,13 +57,13 @@ def add_polynomial(
     """Add a node from its moments, given the box's b, c and top in ``terms``."""
     t, height = load_lanes(NODES, 0, ORDER), upper - _make_room(sums, upper)
     for axis in range(d):
-        slope = fma(t, -0.5 * item(terms, (C + axis, lane)), item(terms, (B + axis, lane)))
-        f = exp2_above(fma(t, slope, height - item(terms, (TOP + axis, lane))), -500)
+        slope = fma(t, -0.5 * terms[C + axis, lane], terms[B + axis, lane])
+        f = exp2_above(fma(t, slope, height - terms[TOP + axis, lane]), -500)
         store(factors, (axis, 0), f)
         store(factors, (_MOMENT + axis, 0), f * t)
         height = 0.0
     if d == 3:
-        _sum_planes(moments, 2.0 ** item(terms, (ALLOWED, lane)), factors)
+        _sum_planes(moments, 2.0 ** terms[ALLOWED, lane], factors)
     else:
         plain, second = _combine(factors, 1, moments, 0, len(moments))
         store(factors, (_PLAIN, 0), plain)
@@ -73,10 +72,10 @@ def add_polynomial(
     total = lane_sum(plain * f)
     for axis in range(d):
         along = load_lanes(factors, (_PLAIN + axis, 0), ORDER) if axis else plain * t
-        low, high = item(box, LOW + axis), item(box, HIGH + axis)
+        low, high = box[LOW + axis], box[HIGH + axis]
         # Places in the box turn into distances from the anchor.
         inside = (lane_sum(along * f) + total) * 0.5 * (high - low)
-        sums[axis] += inside + (low - item(terms, (ANCHOR + axis, lane))) * total
+        sums[axis] += inside + (low - terms[ANCHOR + axis, lane]) * total
     sums[TOTAL] += total
 
 
@@ -98,15 +97,14 @@ def _sum_planes(moments: Array, allowed: float, factors: Array) -> None:
         count = lowest_bit(~lanes_above(tails, limit))
         if count:
             a, b = _combine(factors, 1, moments, i * ORDER, count)
-            add_to(factors, (_PLAIN, 0), a * item(factors, (2, i)))
-            add_to(factors, (_SECOND, 0), b * item(factors, (2, i)))
-            add_to(factors, (_THIRD, 0), a * item(factors, (_MOMENT + 2, i)))
+            add_to(factors, (_PLAIN, 0), a * factors[2, i])
+            add_to(factors, (_SECOND, 0), b * factors[2, i])
+            add_to(factors, (_THIRD, 0), a * factors[_MOMENT + 2, i])
 
 
 @step
 def _larger_size(factors: Array, axis: int, j: int) -> float:
-    plain, moment = abs(item(factors, (axis, j))), abs(item(factors, (_MOMENT + axis, j)))
-    return plain if plain > moment else moment
+    return max(abs(factors[axis, j]), abs(factors[_MOMENT + axis, j]))
 
 
 @step
@@ -117,8 +115,8 @@ def _combine(
     plain = moment = full(load_lanes(rows, (0, 0), ORDER), 0)
     for i in range(count):
         row = load_lanes(rows, (first + i, 0), ORDER)
-        plain = fma(row, item(factors, (axis, i)), plain)
-        moment = fma(row, item(factors, (_MOMENT + axis, i)), moment)
+        plain = fma(row, factors[axis, i], plain)
+        moment = fma(row, factors[_MOMENT + axis, i], moment)
     return plain, moment
 
 
@@ -136,7 +134,7 @@ def add_leaf(
 ) -> None:
     """Add a leaf's samples exactly."""
     first, last = span[START], span[STOP]
-    d, bend = len(points), -0.5 * item(terms, (CURVATURE, lane))
+    d, bend = len(points), -0.5 * terms[CURVATURE, lane]
     # Reading starts on a cache line, and what lies outside the leaf is then given no weight.
     start = first & -_LEAF_LANES
     shift = EDGE - start
@@ -144,15 +142,12 @@ def add_leaf(
         exponent = load_lanes(log_weights, i, _LEAF_LANES)
         for axis in range(3):
             if axis < d:
-                gap = load_lanes(points, (axis, i), _LEAF_LANES) - item(
-                    terms, (ANCHOR + axis, lane)
-                )
-                exponent = fma(gap, fma(gap, bend, item(terms, (SLOPE + axis, lane))), exponent)
+                gap = load_lanes(points, (axis, i), _LEAF_LANES) - terms[ANCHOR + axis, lane]
+                exponent = fma(gap, fma(gap, bend, terms[SLOPE + axis, lane]), exponent)
         store(exponents, i + shift, exponent)
     top = full(exponents, -np.inf)
-    store(
-        exponents, first + shift - _LEAF_LANES, full(load_lanes(exponents, 0, _LEAF_LANES), -np.inf)
-    )
+    zero = total = x = y = z = full(load_lanes(exponents, 0, _LEAF_LANES), 0)
+    store(exponents, first + shift - _LEAF_LANES, zero - np.inf)
     store(exponents, last + shift, full(load_lanes(exponents, 0, EDGE), -np.inf))
     if upper + 1e-14 * abs(upper) >= sums[SCALE] + _HEADROOM:
         # The box's maximum may be far above that of its samples, so scale by what they have.
@@ -164,12 +159,7 @@ def add_leaf(
         store(exponents, i + shift, exp2_above(load(exponents, i + shift) - scale, -200))
     # An absent axis repeats the first, in a lane of the sums that nothing reads.
     second, third = 1 * (d > 1), 2 * (d > 2)
-    anchors = (
-        item(terms, (ANCHOR, lane)),
-        item(terms, (ANCHOR + 1, lane)),
-        item(terms, (ANCHOR + 2, lane)),
-    )
-    total = x = y = z = full(load_lanes(exponents, 0, _LEAF_LANES), 0)
+    anchors = (terms[ANCHOR, lane], terms[ANCHOR + 1, lane], terms[ANCHOR + 2, lane])
     for i in range(start, last, _LEAF_LANES):
         weight = load_lanes(exponents, i + shift, _LEAF_LANES)
         total += weight
@@ -177,7 +167,7 @@ def add_leaf(
         y = fma(weight, load_lanes(points, (second, i), _LEAF_LANES) - anchors[1], y)
         z = fma(weight, load_lanes(points, (third, i), _LEAF_LANES) - anchors[2], z)
     # A lone sample may stand for many copies. Their count could be lost in a large exponent.
-    copies = 2.0 ** (log_mass - item(log_weights, first)) if last == first + 1 else 1.0
+    copies = 2.0 ** (log_mass - log_weights[first]) if last == first + 1 else 1.0
     sums[0] += lane_sum(x) * copies
     sums[1] += lane_sum(y) * copies
     sums[2] += lane_sum(z) * copies

@@ -15,13 +15,11 @@ import numpy as np
 from ...._runtime.exp import LOG2_E, log2_below
 from ...._runtime.jit import kernel, step
 from ...._runtime.memory import aligned_zeros
-from ...._runtime.reference import refer
 from ...._runtime.types import Array
 from ...._runtime.vector import (
     LANES,
     Vector,
     full,
-    item,
     lane_sum,
     lanes_above,
     load,
@@ -31,19 +29,8 @@ from ...._runtime.vector import (
     where_positive,
 )
 from ..records import Exponents
-from .bounds import (
-    ALLOWED,
-    ANCHOR,
-    CURVATURE,
-    LOWER,
-    MODE,
-    SLOPE,
-    TERMS,
-    USED,
-    interpolates,
-    raise_lower_bound,
-    upper_bound,
-)
+from . import bounds
+from .bounds import ALLOWED, ANCHOR, CURVATURE, LOWER, MODE, SLOPE, TERMS, USED
 from .build import CHILD, LOG_MASS, SLOT, Tree
 from .chebyshev import ORDER
 from .nodes import EDGE, FACTORS, SCALE, SUMS_WIDTH, TOTAL, add_leaf, add_polynomial
@@ -92,7 +79,6 @@ def tree_sums(
 
     A packet has at most `LANES`. The relative error is at most 2^tolerance.
     """
-    tree, queries, work = refer(tree), refer(queries), refer(work)
     for first in range(start * packet, stop * packet, packet):
         members = order[first : first + packet]
         _begin(queries, members, work)
@@ -109,10 +95,10 @@ def _begin(queries: Exponents, members: Array, work: Work) -> None:
     terms = work.terms
     for lane in range(LANES):
         query = members[min(lane, len(members) - 1)]
-        curvature = terms[CURVATURE, lane] = item(queries.curvature, query) * LOG2_E
+        curvature = terms[CURVATURE, lane] = queries.curvature[query] * LOG2_E
         for axis in range(queries.anchor.shape[1]):
-            slope = terms[SLOPE + axis, lane] = item(queries.slope, (query, axis)) * LOG2_E
-            terms[ANCHOR + axis, lane] = item(queries.anchor, (query, axis))
+            slope = terms[SLOPE + axis, lane] = queries.slope[query, axis] * LOG2_E
+            terms[ANCHOR + axis, lane] = queries.anchor[query, axis]
             terms[MODE + axis, lane] = slope / curvature if slope else 0.0
         for k in range(SCALE):
             work.sums[lane, k] = 0.0
@@ -123,7 +109,11 @@ def _begin(queries: Exponents, members: Array, work: Work) -> None:
 @step
 def _start(tree: Tree, members: int, work: Work) -> None:
     work.stack[0] = 0
-    store(work.uppers, (0, 0), upper_bound(tree.boxes, work.stack[0], len(tree.points), work.terms))
+    store(
+        work.uppers,
+        (0, 0),
+        bounds.upper_bound(tree.boxes, work.stack[0], len(tree.points), work.terms),
+    )
     for lane in range(members, LANES):
         work.uppers[0, lane] = -np.inf
 
@@ -134,10 +124,10 @@ def _scout(tree: Tree, members: int, work: Work) -> None:
     uppers, top = work.uppers, 0
     _start(tree, members, work)
     while top >= 0:
-        node, upper = item(work.stack, top), load(uppers, (top, 0))
-        child = item(tree.links, (node, CHILD))
+        node, upper = work.stack[top], load(uppers, (top, 0))
+        child = tree.links[node, CHILD]
         if lanes_above(upper, -np.inf):
-            raise_lower_bound(tree.boxes, node, len(tree.points), work.terms)
+            bounds.raise_lower_bound(tree.boxes, node, len(tree.points), work.terms)
             if child >= 0:
                 _open(tree, child, upper, top, work)
                 below, above = load(uppers, (top, 0)), load(uppers, (top + 1, 0))
@@ -158,20 +148,19 @@ def _walk(tree: Tree, members: int, tolerance: float, work: Work) -> None:
     rounding_room = max(tolerance + 44, 4.0)
     _start(tree, members, work)
     while top >= 0:
-        node, reached = item(work.stack, top), load(work.uppers, (top, 0))
+        node, reached = work.stack[top], load(work.uppers, (top, 0))
         used = load(terms, (USED, 0)) + usual
         share = whole_share - log2_below(used * (used + 1))
-        opening = upper = where_positive(
-            load(terms, (LOWER, 0)) + share - reached, -np.inf, reached
-        )
-        child, slot = item(tree.links, (node, CHILD)), item(tree.links, (node, SLOT))
+        needless = load(terms, (LOWER, 0)) + share - reached
+        opening = upper = where_positive(needless, -np.inf, reached)
+        child, slot = tree.links[node, CHILD], tree.links[node, SLOT]
         live = lanes_above(upper, -np.inf)
         if live and slot >= 0:
-            raise_lower_bound(tree.boxes, node, d, terms)
+            bounds.raise_lower_bound(tree.boxes, node, d, terms)
             lower = load(terms, (LOWER, 0))
             # Half the share is for interpolation, and half for the terms that are left out.
             store(terms, (ALLOWED, 0), lower + share - upper - 1)
-            smooth = interpolates(tree.boxes, node, d, terms, lower + rounding_room - upper)
+            smooth = bounds.interpolates(tree.boxes, node, d, terms, lower + rounding_room - upper)
             opening = where_positive(smooth, -np.inf, upper)
         store(terms, (USED, 0), used - usual + where_positive(reached - opening, 1, 0))
         opened = lanes_above(opening, -np.inf) if child >= 0 else 0
@@ -186,8 +175,10 @@ def _walk(tree: Tree, members: int, tolerance: float, work: Work) -> None:
 def _open(tree: Tree, child: int, upper: Vector, top: int, work: Work) -> None:
     """Stack two children. The one that most find heavier goes on top, to raise the bounds early."""
     needed, d = upper + np.inf, len(tree.points)
-    left = where_positive(needed, upper_bound(tree.boxes, child, d, work.terms), -np.inf)
-    right = where_positive(needed, upper_bound(tree.boxes, child + 1, d, work.terms), -np.inf)
+    left = where_positive(needed, bounds.upper_bound(tree.boxes, child, d, work.terms), -np.inf)
+    right = where_positive(
+        needed, bounds.upper_bound(tree.boxes, child + 1, d, work.terms), -np.inf
+    )
     votes = where_positive(left - right, 1, where_positive(needed, -1, full(upper, 0)))
     swap = 1 if lane_sum(votes) > 0 else 0
     work.stack[top + swap], work.stack[top + 1 - swap] = child, child + 1
@@ -202,14 +193,14 @@ def _add_node(tree: Tree, node: int, lanes: int, uppers: Array, work: Work) -> N
     while lanes:
         lane = lowest_bit(lanes)
         lanes &= lanes - 1
-        sums, upper = work.sums[lane], item(uppers, lane)
-        if item(span, CHILD) < 0:
-            mass = item(box, LOG_MASS)
+        sums, upper = work.sums[lane], uppers[lane]
+        if span[CHILD] < 0:
+            mass = box[LOG_MASS]
             add_leaf(
                 tree.points, tree.log_weights, span, mass, terms, lane, upper, work.exponents, sums
             )
         else:
-            moments = tree.moments[item(span, SLOT)]
+            moments = tree.moments[span[SLOT]]
             add_polynomial(moments, box, len(tree.points), terms, lane, upper, work.factors, sums)
         totals[0, lane], totals[1, lane] = sums[TOTAL], sums[SCALE]
     total = load(totals, (0, 0))
