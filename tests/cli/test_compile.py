@@ -1,24 +1,19 @@
 """``mcscore compile`` leaves ordinary calls nothing to compile."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
-# A kernel gains a signature whether it is compiled or loaded, so the cache need not be empty.
 ORDINARY_CALLS = """
-import gc
-
 import numpy as np
+from numba.core.event import install_recorder
 
 from mcscore import ScoreEstimator, roll
-from mcscore._cli.compile import run_compile
-from mcscore._runtime.jit import _Kernel
+from mcscore._runtime.cache import folders_used
 
-def ready():
-    kernels = [each for each in gc.get_objects() if type(each) is _Kernel]
-    return {(kernel.__name__, types) for kernel in kernels for types in kernel.signatures}
-
-run_compile()
-before = ready()
+recording = install_recorder("numba:compile")
+compiled = recording.__enter__()
 rng = np.random.default_rng(1)
 for d, method in [(1, "tree"), (2, "tree"), (3, "dense"), (4, "pruned"), (70, "pruned")]:
     x = rng.standard_normal((2000, d))
@@ -40,11 +35,20 @@ ScoreEstimator.from_tilts([x[:99, 0], x[99:200, 0]], v=[0, 0.1]).summary(quantil
 scores = rng.standard_normal(5000)
 roll.loss(scores, scores + rng.standard_normal(5000) > 1, [0.05, 0.1])
 roll.cdf(scores, roll.threshold(scores, 0.05, roll.bandwidth(scores)), 0.1)
-assert before and ready() == before, ready() - before
+assert not compiled.buffer, {event.data["dispatcher"] for _, event in compiled.buffer}
+print(*folders_used, sep="\\n")
 """
 
 
-def test_nothing_is_left_to_compile():
-    run = subprocess.run([sys.executable, "-c", ORDINARY_CALLS], capture_output=True, text=True)
+def python(*arguments):
+    run = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert "Kernels are ready in" in run.stdout
+    return run.stdout
+
+
+def test_a_second_process_loads_every_kernel_and_compiles_none():
+    printed = python("-m", "mcscore", "compile")
+    folder = Path(re.fullmatch(r"Kernels are ready in (.+) \([\d.]+ s\)\n", printed)[1])
+    assert list(folder.rglob("*dense_sums*.nbc"))
+    loaded_from = python("-c", ORDINARY_CALLS).splitlines()
+    assert loaded_from and all(Path(each).is_relative_to(folder) for each in loaded_from)
