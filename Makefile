@@ -18,7 +18,7 @@ run: $(VENV)/plot.installed
 
 # The workers already fill the cores, and libraries' threads would only spin.
 test: $(VENV)/test.installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import mcscore
+from mcscore._runtime import jit
 
 THRESHOLD = "from mcscore import roll; print(roll.cdf([0.0], 1.0, 1.0))"
 
@@ -43,13 +44,15 @@ def test_an_edit_to_a_callee_never_runs_stale_code(tmp_path):
     assert python(THRESHOLD, tmp_path) != before
 
 
-def test_every_folder_of_kernels_is_hashed(tmp_path):
-    package, code = copy_package(tmp_path), "from mcscore._runtime import jit; print(jit._DIGEST)"
+def test_every_folder_of_kernels_is_hashed(tmp_path, monkeypatch):
+    package = copy_package(tmp_path)
+    monkeypatch.setattr(jit, "__file__", str(package / "_runtime/jit.py"))
     folders = {path.parent for path in package.glob("_kernels/**/*.py")} | {package / "_runtime"}
-    digests = {python(code, tmp_path)}
+    digests = {jit._DIGEST}
+    assert jit._source_digest() in digests
     for folder in folders:
         (folder / "added.py").write_text("# a change")
-        digests.add(python(code, tmp_path))
+        digests.add(jit._source_digest())
     assert len(digests) == len(folders) + 1 >= 5
 
 
