@@ -65,11 +65,6 @@ class Network(DenoisingModel[_Trained], HasConvention):
     clip : (low, high), optional
         Bounds for the denoised point.
 
-    Attributes
-    ----------
-    event_shape, convention, sigma_min, sigma_max
-        As given, or as `from_diffusers` found them.
-
     Examples
     --------
     >>> from mcscore.torch import Network
@@ -111,10 +106,25 @@ class Network(DenoisingModel[_Trained], HasConvention):
         self._source = _Trained(function, event, predicts, low, high, clip)
         self._tilt = Tilt.checked(0, 0, convention, reach)
 
-    event_shape = property(lambda self: self._source.event_shape)
-    convention = property(lambda self: self._tilt.convention.name)
-    sigma_min = property(lambda self: self._source.sigma_min)
-    sigma_max = property(lambda self: self._source.sigma_max)
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        """The shape of one point."""
+        return self._source.event_shape
+
+    @property
+    def convention(self) -> str:  # type: ignore[override]
+        """``"vp"``, ``"ve"`` or ``"flow"``."""
+        return self._tilt.convention.name
+
+    @property
+    def sigma_min(self) -> float | None:
+        """The lowest level that it was trained on, if that is known."""
+        return self._source.sigma_min
+
+    @property
+    def sigma_max(self) -> float | None:
+        """The highest."""
+        return self._source.sigma_max
 
     @classmethod
     def from_diffusers(

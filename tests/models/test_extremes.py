@@ -133,7 +133,7 @@ def peak_megabytes(call):
 def test_wide_jobs_take_memory_in_proportion(kind, rng):
     x = rng.standard_normal((30, WIDE))  # 12 MB
     model = (
-        ScoreEstimator(x, threads=1)  # how many more have work depends on the vector width
+        ScoreEstimator(x, threads=2)
         if kind == "samples"
         else GaussianMixture(x, variances=[1] * 30)
     )
