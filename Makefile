@@ -10,7 +10,7 @@ FASHION ?= /usr/share/datasets/fashion-mnist
 
 run: $(VENV)/plot.installed
 	mkdir -p out
-	$(BIN)/mcscore sweep data/penguins.csv --columns bill_length_mm,bill_depth_mm --standardize \
+	$(BIN)/mcscore sweep data/penguins.csv --columns bill_length_mm,bill_depth_mm --standardize --independent \
 		--v bill_length_mm=-1:1:5 --sigma 0.2,0.5 --out out/penguins.npz --plot out/penguins.png \
 		> out/penguins.txt
 	@cat out/penguins.txt

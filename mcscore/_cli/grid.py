@@ -1,5 +1,6 @@
 """Combines ``--v``, ``--new-prior`` and ``--s`` into the tilts that a command works through."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from .._models.model import ScoreModel
 from .._runtime.types import Array
 from .._validation.checks import MOST_TILTS, check_result_size
-from .priors import PriorChanges, parse_priors, prior_ratios
+from .priors import Doubt, PriorChanges, parse_priors, prior_ratios
 from .selection import EVERY_PIXEL, Samples
 from .specs import parse_spec, parse_tilts
 
@@ -19,6 +20,12 @@ class TiltOptions(NamedTuple):
     s: str
     priors: PriorChanges
     smooth: bool
+
+    def tilted(self) -> tuple[str, ...] | None:
+        """Name the columns that the tilts depend on, or give None for all."""
+        if parse_spec("--s", self.s).any():
+            return None
+        return tuple(text.rpartition("=")[0] for text in self.v if "=" in text)
 
 
 def tilt_options(
@@ -39,6 +46,7 @@ class Grid(NamedTuple):
     tilted: list[int]  # the coordinates that --v named
     parameters: dict[str, Array]  # the new priors', each (T,)
     log_ratio: Any  # (T, N), or (1, N) for all, or None
+    doubts: Sequence[Doubt] = ()
 
     def arguments(self) -> dict[str, Any]:
         """Give the keywords for ``summary`` and ``sweep``."""
@@ -76,7 +84,7 @@ def make_grid(samples: Samples, options: TiltOptions) -> Grid:
     v, s, tilted = parse_tilts(samples, options.v, options.s)
     if not options.priors.new:
         return Grid(v, s, tilted, {}, None)
-    parameters, log_ratio = prior_ratios(options.priors, samples)
+    parameters, log_ratio, doubts = prior_ratios(options.priors, samples)
     fastest = len(parse_spec("--s", options.s))
     shape = len(s) // fastest, len(log_ratio), fastest
     if (count := len(s) * len(log_ratio)) > MOST_TILTS:
@@ -86,4 +94,6 @@ def make_grid(samples: Samples, options: TiltOptions) -> Grid:
         check_result_size((count, log_ratio.shape[1]), 1)
         log_ratio = log_ratio[prior]
     own = slow * fastest + fast
-    return Grid(v[own], s[own], tilted, {n: a[prior] for n, a in parameters.items()}, log_ratio)
+    parameters = {name: values[prior] for name, values in parameters.items()}
+    doubts = [doubt._replace(rows=doubt.rows[prior]) for doubt in doubts]
+    return Grid(v[own], s[own], tilted, parameters, log_ratio, doubts)

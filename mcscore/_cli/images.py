@@ -35,9 +35,8 @@ def read_images(path: Path, event: tuple[int, ...] | None = None) -> Array:
 
 def image_samples(paths: list[Path], selection: Selection) -> Samples:
     """Take the samples from files of images. All pixels share one centre and one scale."""
-    if selection._replace(standardize=False, independent=True) != Selection(
-        [], None, None, False, []
-    ):
+    named = selection.weights, selection.log_weights, selection.chain, selection.priors
+    if selection.columns or selection.report or any(named):
         raise ValueError(
             "images have no columns for --columns, --report, weights, priors or --chain to name"
         )
@@ -56,4 +55,4 @@ def image_samples(paths: list[Path], selection: Selection) -> Samples:
     elif high - low > _LARGE_PIXEL:
         table.notes.append(f"the pixels run from {low:g} to {high:g}; consider --standardize")
     units = np.full(len(names), center), np.full(len(names), scale)
-    return Samples(table, names, x, None, *units, [], x[:, :0], first.shape[1:])
+    return Samples(table, names, x, None, *units, [], x[:, :0], first.shape[1:], independent=True)

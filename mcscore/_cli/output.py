@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -15,8 +15,8 @@ import pandas as pd
 
 from .._runtime.types import Array
 from ..io._messages import Argument, Message
+from ..io._table import FORMULA_STARTS
 
-PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -52,23 +52,6 @@ def print_table(frame: pd.DataFrame) -> None:
     print(frame.rename(columns=printable).to_string(index=False, float_format="{:.6g}".format))
 
 
-def check_destination(
-    option: str, path: Path | None, suffixes: Sequence[str], inputs: Sequence[Path | None]
-) -> None:
-    """Refuse, before any work is done, a file that cannot or must not be written."""
-    if path is None:
-        return
-    if path.suffix.lower() not in suffixes:
-        raise ValueError(f"{option} must end in one of {', '.join(suffixes)}; found {path}")
-    if path.is_dir() or not path.parent.is_dir():
-        cause = "is a folder" if path.is_dir() else "is in a folder that does not exist"
-        raise ValueError(f"{option} {path} {cause}")
-    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
-        raise ValueError(f"{option} {path} is one of the input files; choose another name")
-    if suffixes is PICTURE_SUFFIXES:
-        import matplotlib  # noqa: F401
-
-
 @contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that replaces ``path`` only once it is complete."""
@@ -91,7 +74,7 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
 def as_csv(frame: pd.DataFrame, file: IO[Any], header: bool = True) -> None:
     """Write CSV. A name that a spreadsheet would run as a formula gets an apostrophe."""
     safe = frame.rename(
-        columns=lambda name: "'" + name if name.startswith(tuple("=+-@\t\r")) else name
+        columns=lambda name: "'" + name if name.startswith(FORMULA_STARTS) else name
     )
     safe.to_csv(file, index=False, header=header, lineterminator="\n")
 

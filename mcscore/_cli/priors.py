@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from ..io._table import name_key
 from .selection import Samples
 from .specs import parse_spec
 
-# Stan's names for the parameters, in its order. All but mu must be positive.
+# Stan's names for the parameters, in its order. All but the locations must be positive.
 _PARAMETERS = {
     "normal": ("mu", "sigma"),
     "student_t": ("nu", "mu", "sigma"),
@@ -25,7 +25,15 @@ _PARAMETERS = {
     "gamma": ("alpha", "beta"),
     "beta": ("alpha", "beta"),
     "flat": (),
+    "halfnormal": ("sigma",),
+    "halfcauchy": ("sigma",),
+    "uniform": ("low", "high"),
 }
+_LOCATIONS = ("mu", "low", "high")
+# A share of a prior, or an error in a log Bayes factor, that is too small to matter.
+_NEGLIGIBLE = 1e-3
+# Draws press on a bound if this share of them is within a quarter of their spread of it.
+_PRESSING = 0.005
 
 
 class Prior(NamedTuple):
@@ -41,6 +49,14 @@ class PriorChanges(NamedTuple):
 
     old: list[Prior]
     new: list[Prior]
+
+
+class Doubt(NamedTuple):
+    """Tilts whose answer depends on a bound that the file does not record."""
+
+    rows: Array  # (T,) of bool
+    reason: str
+    about_means: bool  # or else only about the Bayes factor
 
 
 def parse_priors(old_specs: list[str], new_specs: list[str]) -> PriorChanges:
@@ -71,8 +87,7 @@ def _parse(option: str, text: str) -> Prior:
     if not match or (family := match[2].lower()) not in _PARAMETERS:
         raise ValueError(
             f"{option} takes NAME=FAMILY(...), such as 'mu=normal(0,5)', with one of "
-            f"{', '.join(map(_form, _PARAMETERS))}; found {text!r}. "
-            "For a half-normal or half-Cauchy, use normal or cauchy"
+            f"{', '.join(map(_form, _PARAMETERS))}; found {text!r}"
         )
     names, parts = _PARAMETERS[family], (match[3] or "").strip()
     usage = f"{option} {text!r} must have the form {match[1].strip()}={_form(family)}"
@@ -83,8 +98,10 @@ def _parse(option: str, text: str) -> Prior:
     if len(values) != len(names):
         raise ValueError(usage)
     for name, each in zip(names, values, strict=True):
-        if name != "mu" and each.min() <= 0:
+        if name not in _LOCATIONS and each.min() <= 0:
             raise ValueError(f"{usage}, where {name} is positive")
+    if family == "uniform" and values[0].max() >= values[1].min():
+        raise ValueError(f"{usage}, where low is under high")
     return Prior(match[1].strip(), family, values)
 
 
@@ -92,8 +109,10 @@ def _form(family: str) -> str:
     return f"{family}({','.join(_PARAMETERS[family])})" if _PARAMETERS[family] else family
 
 
-def prior_ratios(changes: PriorChanges, samples: Samples) -> tuple[dict[str, Array], Any]:
-    """Give the P combinations of new parameters by their headers, and log ratios (P, N)."""
+def prior_ratios(
+    changes: PriorChanges, samples: Samples
+) -> tuple[dict[str, Array], Any, list[Doubt]]:
+    """Give the P combinations of new parameters by their headers, log ratios (P, N) and doubts."""
     ranges = {
         f"prior_{column}_{name}": values
         for column, prior in zip(samples.prior_names, changes.new, strict=True)
@@ -110,15 +129,15 @@ def prior_ratios(changes: PriorChanges, samples: Samples) -> tuple[dict[str, Arr
         logs = ratios(x)
     else:
         logs = x.rechunk({1: -1}).map_blocks(ratios, chunks=(x.chunks[0], (count,)), dtype=float)
-    return dict(zip(ranges, grid.T, strict=True)), logs.T
+    return dict(zip(ranges, grid.T, strict=True)), logs.T, list(_doubts(changes, grid, x))
 
 
 def _log_ratios(changes: PriorChanges, grid: Array, x: Array) -> Array:
     """Give (n, P), from each prior's column of ``x``."""
     logs, parameters = np.zeros((len(x), len(grid))), iter(grid.T)
     for old, new, values in zip(*changes, x.T[:, :, None], strict=True):
-        before = _log_density(old.family)(values, *old.values)
-        after = _log_density(new.family)(values, *itertools.islice(parameters, len(new.values)))
+        before = _log_density(old.family, values, *old.values)
+        after = _log_density(new.family, values, *itertools.islice(parameters, len(new.values)))
         if (bad := np.isinf(before) | (after == np.inf).any(axis=1, keepdims=True)).any():
             option, prior = ("--prior", old) if np.isinf(before).any() else ("--new-prior", new)
             raise ValueError(
@@ -129,17 +148,61 @@ def _log_ratios(changes: PriorChanges, grid: Array, x: Array) -> Array:
     return logs
 
 
-def _log_density(family: str) -> Callable[..., Array]:
+def _doubts(changes: PriorChanges, grid: Array, x: Any) -> Iterator[Doubt]:
+    """Find where a bound on a parameter would cut different shares from its two priors."""
+    parameters = iter(grid.T)
+    for k, (old, new) in enumerate(zip(*changes, strict=True)):
+        values, draws = list(itertools.islice(parameters, len(new.values))), x[:, k]
+        if "flat" in (old.family, new.family):  # there is no Bayes factor to get wrong
+            continue
+        before, after = _distribution(old.family, *old.values), _distribution(new.family, *values)
+        low, high, spread = (float(f(draws)) for f in (np.nanmin, np.nanmax, np.nanstd))
+        unclear = np.zeros(len(grid), bool)
+        for start, stop in [(0, np.inf), (-np.inf, 0), (0, 1)]:
+            if low < start or high > stop:
+                continue
+            shares = [each.cdf(stop) - each.cdf(start) for each in (before, after)]
+            # The bound shows in a family that keeps to it, or in draws that stop at it.
+            ends = [each.support() for each in (before, after)]
+            shown = np.logical_or(*((first >= start) & (last <= stop) for first, last in ends))
+            shown = shown | (min(low - start, stop - high) < spread and stop != 1)
+            unclear |= shown & ~np.isclose(shares[0], shares[1], _NEGLIGIBLE, 0)
+        if unclear.any():
+            reason = (
+                f"log_normalizer is left empty: the draws of {old.column} look bounded, and a "
+                "bound would cut different shares from its two priors; name families that keep to "
+                "the bound, such as halfnormal, halfcauchy or uniform"
+            )
+            yield Doubt(unclear, reason, False)
+        if old.family != "uniform" or np.array_equal(old.values, [[0], [1]]):
+            continue
+        for [end], beyond in zip(old.values, (after.cdf, after.sf), strict=True):
+            rows = beyond(end) > _NEGLIGIBLE
+            if end and rows.any() and float((abs(draws - end) < spread / 4).mean()) > _PRESSING:
+                reason = (
+                    f"the draws of {old.column} stop at {end:g}, with their prior, and cannot "
+                    "speak for a new prior that goes past that; run the sampler again under it"
+                )
+                yield Doubt(rows, reason, True)
+
+
+def _log_density(family: str, x: Array, *values: Array) -> Array:
+    return np.zeros_like(x) if family == "flat" else _distribution(family, *values).logpdf(x)
+
+
+def _distribution(family: str, *values: Array) -> Any:
     from scipy import stats
 
-    densities: dict[str, Callable[..., Array]] = {
-        "normal": stats.norm.logpdf,
-        "student_t": stats.t.logpdf,
-        "cauchy": stats.cauchy.logpdf,
-        "lognormal": lambda x, mu, sigma: stats.lognorm.logpdf(x, sigma, scale=np.exp(mu)),
-        "exponential": lambda x, beta: stats.expon.logpdf(x, scale=1 / beta),
-        "gamma": lambda x, alpha, beta: stats.gamma.logpdf(x, alpha, scale=1 / beta),
-        "beta": stats.beta.logpdf,
-        "flat": np.zeros_like,
+    families: dict[str, Any] = {
+        "normal": stats.norm,
+        "student_t": stats.t,
+        "cauchy": stats.cauchy,
+        "lognormal": lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)),
+        "exponential": lambda beta: stats.expon(scale=1 / beta),
+        "gamma": lambda alpha, beta: stats.gamma(alpha, scale=1 / beta),
+        "beta": stats.beta,
+        "halfnormal": lambda sigma: stats.halfnorm(scale=sigma),
+        "halfcauchy": lambda sigma: stats.halfcauchy(scale=sigma),
+        "uniform": lambda low, high: stats.uniform(low, high - low),
     }
-    return densities[family]
+    return families[family](*values)

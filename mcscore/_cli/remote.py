@@ -15,11 +15,19 @@ from distributed import Client
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
 from ..io._bookkeeping import name_columns
-from ..io._columns import chain_column, note_dropped
+from ..io._columns import draw_order
 from ..io._numpy import array_frame
 from ..io._parquet import PARQUET_SUFFIXES
 from ..io._table import Table, frame_table, join_tables
-from .selection import Samples, Selection, choose_roles, make_samples, selected_numbers
+from .selection import (
+    Roles,
+    Samples,
+    Selection,
+    absent_rows,
+    choose_roles,
+    make_samples,
+    selected_numbers,
+)
 
 # The most in one block: about 100 MB.
 _BLOCK_NUMBERS = 12_000_000
@@ -32,9 +40,12 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
     previews = [name_columns(_preview(path)) for path in paths]
     table = join_tables(previews)
     if selection.chain is not None:
-        raise ValueError("--chain cannot be used with --scheduler, where rows count as independent")
-    if not selection.independent and chain_column(table) is not None:
-        table.notes.append("with --scheduler the chains are ignored, so errors may be too small")
+        raise ValueError("--chain cannot be used with --scheduler, which goes by the rows' order")
+    if not selection.independent and draw_order(table) is not None:
+        raise ValueError(
+            f"the draws in {table.source} are shuffled, and --scheduler goes by the rows' order; "
+            "sort them by chain and draw, or pass --independent"
+        )
     roles = choose_roles(table, selection)
     names = [table.names[k] for k in roles.all()]
     with Client(address) as client:
@@ -42,21 +53,19 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
         for path, preview in zip(paths, previews, strict=True):
             places = [preview.frame.columns[preview.find(name)] for name in names]
             for part, rows in enumerate(_parts(path)):
-                task = dask.delayed(_read)(path.resolve(), part, rows, places, names, selection)
+                task = dask.delayed(_read)(path.resolve(), part, rows, places, names, roles)
                 blocks.append(da.from_delayed(task, (len(rows), len(names)), float))
         values = da.concatenate(blocks)
         least = max(len(client.nthreads()), -(-values.size // _BLOCK_NUMBERS))
         values = values.rechunk((-(-len(values) // least), -1))
-        missing = da.isnan(values)
-        absent = missing.any(axis=1)
-        dropped, gaps = dask.compute(absent.sum(), missing.any(axis=0))
-        note_dropped(table, roles.all(), gaps, len(values), len(values) - dropped)
-        # A row with a missing value stays in place, with no weight.
+        absent = absent_rows(table, roles, selection, values)
+        # Such a row stays in place, with no weight.
         log_weights = None
-        if roles.weight or dropped:
+        if roles.weight or absent.any():
             log_weights = da.where(absent, -np.inf, values[:, -1] if roles.weight else 0.0)
-        filled = da.where(missing, 0, values)
-        yield make_samples(table, roles, filled, log_weights, selection.standardize)
+        yield make_samples(
+            table, roles, da.where(absent[:, None], 0, values), log_weights, selection
+        )
 
 
 def _preview(path: Path) -> Table:
@@ -108,7 +117,7 @@ def _parts(path: Path) -> list[range]:
 
 
 def _read(
-    path: Path, part: int, rows: range, places: list[int], names: list[str], selection: Selection
+    path: Path, part: int, rows: range, places: list[int], names: list[str], roles: Roles
 ) -> Array:
     """Read some columns on a worker. A weight, which comes last, is turned into its logarithm."""
     run = slice(rows.start, rows.stop)
@@ -124,4 +133,4 @@ def _read(
         columns = [stored[f].to_pandas() if isinstance(f, str) else f[run] for f in fields]
         frame = pd.DataFrame(dict(enumerate(columns)))
     table = Table(str(path), names, frame.set_axis(range(rows.start + 1, rows.stop + 1)))
-    return selected_numbers(table, list(range(len(names))), selection)
+    return selected_numbers(table, list(range(len(names))), roles)

@@ -14,7 +14,8 @@ from ..io._files import read_table
 from ..io._table import Dialect, Table, as_text, name_key
 from ..roll._bandwidth import RULES
 from ..roll._counted import safe_bounds
-from .output import PICTURE_SUFFIXES, check_destination, print_table, save, tell_notes
+from .destination import PICTURE_SUFFIXES, check_destination
+from .output import print_table, save, tell_notes
 from .selection import check_weights
 from .specs import parse_spec
 

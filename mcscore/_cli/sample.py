@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._runtime.types import Array
-from .._validation.checks import check_result_size, listing
+from .._validation.checks import check_result_size
+from .destination import PICTURE_SUFFIXES, check_destination
 from .grid import TiltOptions, make_grid
-from .output import PICTURE_SUFFIXES, as_csv, check_destination, print_table, printable, save, tell
-from .selection import Samples
+from .new_rows import new_rows
+from .output import as_csv, print_table, printable, save, tell
 from .source import Source
 
 
@@ -24,7 +24,7 @@ def run_sample(
     **options: Any,
 ) -> None:
     """Write new samples of one tilt, in the file's units."""
-    check_destination("--out", out, (".csv", ".npy", ".npz"), source.paths)
+    check_destination("--out", out, (".csv", ".npy", ".npz"), source.paths, n)
     check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
     with source.open(tilts.priors.new) as samples:
         grid = make_grid(samples, tilts)
@@ -34,15 +34,14 @@ def run_sample(
         )
     check_result_size((n,), len(samples.names))
     model = source.estimator(samples)
-    used, grid = grid.smoothed(model) if tilts.smooth else (model, grid)
-    if not tilts.smooth:
+    tilted = grid.apply(model, 0)
+    if tilts.smooth:  # a fit is poor in its tails, which a later tilt would bring out
+        points = new_rows(samples, tilted, n, **options)
+    else:
         rows = "blends of the file's own rows" if options["sigma_min"] else "the file's own rows"
         slow = ", which is slow for images" * bool(samples.image_shape)
         tell("note", f"the points are {rows}; for new ones, pass --smooth{slow}")
-    made = grid.apply(used, 0).sample(n, progress=True, **options)
-    points = samples.center + samples.scale * made
-    if tilts.smooth and not samples.image_shape:
-        _note_unlike_rows(samples, points)
+        points = samples.center + samples.scale * tilted.sample(n, progress=True, **options)
     frame = pd.DataFrame(points, columns=samples.names)
     if out:
         save(out, {"samples": samples.shaped(points), "columns": np.array(samples.names)}, [frame])
@@ -50,7 +49,7 @@ def run_sample(
     if picture and samples.image_shape:
         from .figures import save_nearest
 
-        save_nearest(picture, model, samples, made)
+        save_nearest(picture, model, samples, (points - samples.center) / samples.scale)
     elif picture:
         from .. import plot
         from .figures import figure, shown_columns
@@ -66,23 +65,3 @@ def run_sample(
         print_table(pd.DataFrame({"column": names, **moments}))
     else:
         as_csv(frame.rename(columns=printable), sys.stdout)
-
-
-def _note_unlike_rows(samples: Samples, points: Array) -> None:
-    """Say where a fit has made values that the file's columns may be unable to take."""
-    data, names = samples.center + samples.scale * samples.x, np.array(samples.names)
-    rounding = 1e-12 * np.abs(data).max(axis=0)  # from standardising
-    negative = (points < -rounding) & (data >= -rounding).all(axis=0)
-    if negative.any():
-        tell(
-            "note",
-            f"{negative.any(axis=1).sum():,} of the new rows are negative in "
-            f"{listing(list(names[negative.any(axis=0)]))}, where none of the file's is; "
-            "to prevent that, fit a logarithm",
-        )
-    whole, still = ((np.abs(x - x.round()) <= rounding).all(axis=0) for x in (data, points))
-    if (lost := whole & ~still).any():
-        tell(
-            "note",
-            f"the file has whole numbers in {listing(list(names[lost]))}; round the new ones",
-        )

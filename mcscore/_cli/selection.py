@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from .._validation.checks import listing
 from ..io._columns import (
     chain_labels,
     checked_numbers,
-    complete_rows,
-    note_sums,
+    defined_weights,
+    draw_order,
+    note_dropped,
     numeric_columns,
     unused_weights,
 )
-from ..io._table import Table
+from ..io._table import Table, counted
 
 # Columns whose spreads differ by this much cannot share one noise level.
 _SWAMPED = 1000  # a spread, in those of the column's bulk
@@ -36,8 +37,9 @@ class Selection(NamedTuple):
     standardize: bool
     report: list[str]
     chain: str | None = None
-    independent: bool = True
+    independent: bool | None = None  # None if the command reports no errors
     priors: tuple[str, ...] = ()  # the columns that have new priors
+    tilted: tuple[str, ...] | None = None  # the only ones that need every row; by default, all
 
 
 class Roles(NamedTuple):
@@ -47,6 +49,7 @@ class Roles(NamedTuple):
     report: list[int]
     priors: list[int]
     weight: list[int]  # one, or none
+    is_log: bool  # whether that holds logarithms
 
     def all(self) -> list[int]:
         """List them in that order."""
@@ -69,6 +72,9 @@ class Samples:
     prior_names: tuple[str, ...] = ()
     prior_values: Any = None  # (N, p), in the file's units
     chains: Array | None = None  # (N,)
+    independent: bool = False
+    # The rows (N,) that a column lacks, by its name. They hold its mean.
+    gaps: dict[str, Any] = field(default_factory=dict)
 
     def position(self, name: str) -> int:
         """Find a coordinate by the name of its column. For every pixel of an image, give d."""
@@ -101,19 +107,23 @@ def choose_roles(table: Table, selection: Selection) -> Roles:
         raise ValueError("give --weights or --log-weights, not both")
     if selection.chain is not None and selection.independent:
         raise ValueError("give --chain or --independent, not both")
-    weight = [
-        table.find(name) for name in (selection.weights, selection.log_weights) if name is not None
-    ]
+    name, is_log = selection.weights, selection.log_weights is not None
+    name = selection.log_weights if is_log else name
+    if name is None and (defined := defined_weights(table)):
+        name, is_log = defined
+        table.notes.append(f"column {name!r} weights the rows, as its format defines")
+    weight = [] if name is None else [table.find(name)]
     report, data = _find_all(table, selection.report), _find_all(table, selection.columns)
     chain = [] if selection.chain is None else [table.find(selection.chain)]
     priors = [table.find(name) for name in selection.priors]
     if not weight:
-        for name, is_log in unused_weights(table, data + report + chain + priors):
+        for name, like_log in unused_weights(table, data + report + chain + priors):
             table.notes.append(
                 f"the rows count equally; if column {name!r} weights them, pass "
-                f"{'--log-weights' if is_log else '--weights'} {shlex.quote(name)}"
+                f"{'--log-weights' if like_log else '--weights'} {shlex.quote(name)}"
             )
-    return Roles(data or numeric_columns(table, weight + report + chain), report, priors, weight)
+    data = data or numeric_columns(table, weight + report + chain)
+    return Roles(data, report, priors, weight, is_log)
 
 
 def _find_all(table: Table, lists: list[str]) -> list[int]:
@@ -125,10 +135,10 @@ def _find_all(table: Table, lists: list[str]) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def selected_numbers(table: Table, columns: list[int], selection: Selection) -> Array:
+def selected_numbers(table: Table, columns: list[int], roles: Roles) -> Array:
     """Give checked numbers. Weights in either form are the last column, and come out as logs."""
-    values = checked_numbers(table, columns, last_is_log=selection.log_weights is not None)
-    if selection.weights is not None:
+    values = checked_numbers(table, columns, last_is_log=roles.is_log)
+    if roles.weight and not roles.is_log:
         check_weights(table, columns[-1], values[:, -1], np.arange(len(values)))
         with np.errstate(divide="ignore"):
             values[:, -1] = np.log(values[:, -1])
@@ -144,37 +154,81 @@ def check_weights(table: Table, column: int, weights: Array, rows: Array) -> Non
         )
 
 
+def absent_rows(table: Table, roles: Roles, selection: Selection, values: Any) -> Any:
+    """Mark and count the rows that lack what every figure needs."""
+    tilted = roles.data if selection.tilted is None else list(map(table.find, selection.tilted))
+    needed = np.isin(roles.all(), tilted + roles.priors + roles.weight)
+    missing = np.isnan(values)
+    absent = (missing & needed).any(axis=1) | missing[:, : len(roles.data + roles.report)].all(
+        axis=1
+    )
+    gaps, kept = np.asarray(missing.any(axis=0)), len(values) - int(absent.sum())
+    blamed = gaps & needed if (gaps & needed).any() else gaps
+    note_dropped(table, roles.all(), blamed, len(values), kept)
+    return absent
+
+
 def local_samples(table: Table, selection: Selection) -> Samples:
     """Take the samples from a table in memory."""
     roles = choose_roles(table, selection)
-    values = selected_numbers(table, roles.all(), selection)
-    values, rows = complete_rows(table, roles.all(), values)
-    note_sums(table, values[:, : len(roles.data)], rows)
-    log_weights = values[:, -1] if roles.weight else None
-    samples = make_samples(table, roles, values, log_weights, selection.standardize)
-    if not selection.independent:
-        column = None if selection.chain is None else table.find(selection.chain)
+    column = None if selection.chain is None else table.find(selection.chain)
+    if (order := draw_order(table, column)) is not None:  # a shuffle hides autocorrelation
+        table.frame = table.frame.iloc[order]
+        table.notes.append("put the rows in the order of their draws")
+    values = selected_numbers(table, roles.all(), roles)
+    rows = np.flatnonzero(~absent_rows(table, roles, selection, values))
+    values = values if len(rows) == len(values) else values[rows]
+    samples = make_samples(table, roles, values, values[:, -1] if roles.weight else None, selection)
+    if selection.independent is False:
         samples.chains = chain_labels(table, column, rows)
     return samples
 
 
+def _filled(
+    table: Table, columns: list[int], values: Any, weights: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Put a column's mean in its gaps, and give the gaps by name."""
+    missing = np.isnan(values)
+    counts = np.asarray(missing.sum(axis=0))
+    if not counts.any():
+        return values, {}
+    present = np.asarray(np.average(~missing, axis=0, weights=weights))
+    if not present.all():
+        raise ValueError(
+            f"column {table.names[columns[present.argmin()]]!r} has no value in any row that counts"
+        )
+    means = np.asarray(np.average(np.where(missing, 0, values), axis=0, weights=weights)) / present
+    gaps = {table.names[columns[at]]: missing[:, at] for at in np.flatnonzero(counts)}
+    lost = f"{'up to ' * (len(gaps) > 1)}{counted(counts.max(), 'row')} of {len(values):,}"
+    table.notes.append(
+        f"dropped {lost} for a missing value in {listing(list(gaps))}, "
+        "but only from that column's own figures"
+    )
+    return np.where(missing, means, values), gaps
+
+
 def make_samples(
-    table: Table, roles: Roles, values: Any, log_weights: Any, standardize: bool
+    table: Table, roles: Roles, values: Any, log_weights: Any, selection: Selection
 ) -> Samples:
     """Split ``values``, whose columns are ``roles.all()``, and measure their spread."""
     d, names = len(roles.data), [table.names[k] for k in roles.data]
-    x, report = values[:, :d], values[:, d : d + len(roles.report)]
     weights = None
     if log_weights is not None:
         if (top := float(log_weights.max())) == -np.inf:
             raise ValueError("the weights are all zero")
         weights = np.exp(log_weights - top)
+    columns = roles.data + roles.report
+    described, gaps = _filled(table, columns, values[:, : len(columns)], weights)
+    x, report = described[:, :d], described[:, d:]
     mean = np.asarray(np.average(x, axis=0, weights=weights))
     spread = np.sqrt(np.asarray(np.average((x - mean) ** 2, axis=0, weights=weights)))
+    spread /= np.sqrt(
+        [float(np.average(~gaps[n], weights=weights)) if n in gaps else 1 for n in names]
+    )
     varies = spread > 1e-12 * np.abs(mean)
 
     center, scale = np.zeros(d), np.ones(d)
-    if standardize:
+    if selection.standardize:
         center, scale = mean, np.where(varies, spread, 1)
         bulk = center_and_spread(np.asarray(x[surveyed(len(x))]))[1]
         if (swamped := (bulk > 0) & (spread > _SWAMPED * bulk) & varies).any():
@@ -192,5 +246,6 @@ def make_samples(
     report_names = [table.names[k] for k in roles.report]
     samples = Samples(table, names, x, log_weights, center, scale, report_names, report)
     samples.prior_names = tuple(table.names[k] for k in roles.priors)
-    samples.prior_values = values[:, d + len(roles.report) :][:, : len(roles.priors)]
+    samples.prior_values = values[:, len(columns) :][:, : len(roles.priors)]
+    samples.gaps, samples.independent = gaps, bool(selection.independent)
     return samples

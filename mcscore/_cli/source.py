@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._models.estimator import ScoreEstimator
 from .._models.model import ScoreModel
 from .._validation.checks import listing
@@ -26,9 +28,15 @@ class Source(NamedTuple):
     images: bool = False
 
     @contextmanager
-    def open(self, priors: Sequence[Prior] = ()) -> Iterator[Samples]:
-        """Give the samples, in memory or on the cluster, and the columns of any ``priors``."""
-        selection = self.selection._replace(priors=tuple(prior.column for prior in priors))
+    def open(
+        self, priors: Sequence[Prior] = (), tilted: tuple[str, ...] | None = None
+    ) -> Iterator[Samples]:
+        """Give the samples, in memory or on the cluster.
+
+        A row needs the columns of the ``priors``, and those ``tilted``, which by default are all.
+        """
+        names = tuple(prior.column for prior in priors)
+        selection = self.selection._replace(priors=names, tilted=tilted)
         if self.images:
             if self.scheduler is not None:
                 raise ValueError("give --images or --scheduler, not both")
@@ -52,9 +60,15 @@ class Source(NamedTuple):
                 f"; in {counted(len(set(samples.chains)), 'chain')}, whose autocorrelation counts"
             )
         tell_notes([*samples.table.notes, f"using {used}"])
-        if self.scheduler is None:
-            options: dict[str, Any] = samples.pixel_units() | {"chains": samples.chains}
-            return ScoreEstimator(samples.x, log_weights=samples.log_weights, copy=False, **options)
-        from ..distributed import ShardedEstimator
+        return build_estimator(samples)
 
-        return ShardedEstimator(samples.x, log_weights=samples.log_weights)
+
+def build_estimator(samples: Samples) -> ScoreModel:
+    """Build the model where the samples are."""
+    options: dict[str, Any] = {"log_weights": samples.log_weights}
+    if isinstance(samples.x, np.ndarray):
+        options |= samples.pixel_units() | {"chains": samples.chains}
+        return ScoreEstimator(samples.x, copy=False, **options)
+    from ..distributed import ShardedEstimator
+
+    return ShardedEstimator(samples.x, **options)

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from .described import BAND, print_summary, summarize, summary_arrays, summary_frame
+from .destination import PICTURE_SUFFIXES, check_destination
 from .grid import TiltOptions, make_grid
-from .output import PICTURE_SUFFIXES, check_destination, save
+from .output import save
 from .source import Source
 from .specs import parse_levels
 
@@ -20,7 +21,7 @@ def run_summary(
     check_destination("--out", out, (".csv", ".npz"), source.paths)
     check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
     levels = parse_levels(quantiles)
-    with source.open(tilts.priors.new) as samples:
+    with source.open(tilts.priors.new, tilts.tilted()) as samples:
         grid, model = make_grid(samples, tilts), source.estimator(samples)
         banded = picture and tilts.priors.new and not len(levels)
         described = summarize(model, samples, grid, BAND if banded else levels)

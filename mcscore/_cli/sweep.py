@@ -16,15 +16,21 @@ from ..io._files import read_table
 from ..io._messages import Message
 from ..io._table import Dialect, counted, name_key
 from .described import print_summary, summarize
+from .destination import PICTURE_SUFFIXES, check_destination
 from .grid import Grid, TiltOptions, make_grid
 from .images import read_images
-from .output import PICTURE_SUFFIXES, check_destination, save
+from .output import save
 from .selection import Samples
 from .source import Source
 from .specs import count_points, default_points, parse_levels, parse_spec
 
 # Draws that stand for the samples when choosing points.
 _DRAWS = 4_000
+# In standard deviations: a move that hardly matters, and a place that no typical point has.
+_SAME_PLACE, _FAR = 0.25, 5
+# With spreads under this, points within the samples' range would all be at one standardised place.
+_TINY = 0.02
+_COMPARED = 3  # points that are looked for among the samples
 MOST_CSV_NUMBERS = 200_000_000
 _SAVED_FIELDS = ("denoised", "score", "log_density", "ess")
 _POINT_FIELDS = ("v", "points", "denoised", "score")
@@ -61,7 +67,8 @@ def run_sweep(
         if options.smooth:
             model, tilts = tilts.smoothed(model)
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ReliabilityWarning)  # the summary has given it
+            if not options.smooth:  # the summary has given it, but says nothing of a fit
+                warnings.simplefilter("ignore", ReliabilityWarning)
             found = model.sweep(points, sigmas, **tilts.arguments(), progress=True)
         if out:
             arrays = samples.units() | {"v": tilts.v, "s": tilts.s}
@@ -96,7 +103,7 @@ def _read_points(path: Path, dialect: Dialect, samples: Samples) -> Array:
     if samples.image_shape:
         points = read_images(path, samples.image_shape).reshape(-1, len(samples.names))
         if points.dtype.kind != "u" or not samples.center.any():
-            return points.astype(float)
+            return _check_units(path, points.astype(float), samples)
         samples.table.notes.append(f"--points: {path} holds raw pixels, so it is standardised too")
         return (points - samples.center) / samples.scale
     table = read_table(path, dialect._replace(skip=0))
@@ -116,6 +123,26 @@ def _read_points(path: Path, dialect: Dialect, samples: Samples) -> Array:
         )
     points = complete_rows(table, columns, checked_numbers(table, columns))[0]
     samples.table.notes += [Message("--points: ", note) for note in table.notes]
+    return _check_units(path, points, samples)
+
+
+def _check_units(path: Path, points: Array, samples: Samples) -> Array:
+    """Refuse points that make sense in the file's units, and not in the standardised ones."""
+    converted = (points - samples.center) / samples.scale
+    if np.abs(converted - points).max() < _SAME_PLACE:
+        return points
+    axis = None if samples.image_shape else 0
+    given, meant = (np.median(np.abs(each), axis) for each in (points, converted))
+    far = (given > _FAR).any()
+    huddled = points.any() and len(points) > 1 and samples.scale.max() < _TINY
+    rows = (points if samples.image_shape else converted)[:_COMPARED]
+    copied = (points % 1).any() and all((samples.x == row).all(axis=1).any() for row in rows)
+    if copied or ((far or huddled) and (meant < _FAR).all()):
+        raise ValueError(
+            f"--points {path} seems to be in the file's units, and --standardize needs "
+            "standardised units; subtract the center and divide by the scale that --out saves in "
+            "an .npz, or leave out --standardize"
+        )
     return points
 
 

@@ -1,10 +1,12 @@
-"""Names a table's unnamed columns, and tells the columns that only label rows from the data."""
+"""Names a table's unnamed columns, and tells the data from what only labels or sums its rows."""
 
 import re
 
 import numpy as np
 import pandas as pd
 
+from .._runtime.types import Array
+from .._validation.checks import LARGEST_VALUE
 from ._table import UNNAMED_INDEX, Table, counted, name_key
 
 # What pandas, R and Arrow call a row index that they have saved, or read back.
@@ -16,6 +18,8 @@ _DRAW_NAME = re.compile(r"index|draw|iteration")
 _COUNTER_NAME = re.compile(r"id|idx|row|row_?id|#")
 # Data seldom keeps rising for this many rows.
 _SHORTEST_COUNT = 10
+# Under this many rows, one could be the sum of the others by chance.
+_FEWEST_SUMMED = 6
 
 
 def name_columns(table: Table) -> Table:
@@ -24,17 +28,19 @@ def name_columns(table: Table) -> Table:
     kept = [k for k, name in enumerate(table.names) if name or table.kind(k) != "empty"]
     if blank := set(range(width - 1)) - set(kept):  # the last is only a separator
         table.notes.append(f"{table.source}: skipped {counted(len(blank), 'blank column')}")
+    table.bookkeeping = {at for at, k in enumerate(kept) if k in table.bookkeeping}
     table.names, table.frame = [table.names[k] for k in kept], table.frame.iloc[:, kept]
 
     named = table.like("chain")
     chains = table.frame.iloc[:, named[0]] if named else None
     number = 0
-    for k, (name, (_, cells)) in enumerate(zip(table.names, table.frame.items(), strict=True)):
+    for k, name in enumerate(table.names):
         leading = k == 0 and len(kept) > 1
         if has_header:
-            is_index = _is_bookkeeping(name, cells, leading, chains)
+            is_index = _is_bookkeeping(table, k, leading, chains)
         else:
-            is_index = leading and len(cells) >= _SHORTEST_COUNT and _counts_up(cells)
+            is_index = leading and len(table.frame) >= _SHORTEST_COUNT
+            is_index = is_index and _counts_up(table.readable(k))
         if is_index:
             table.bookkeeping.add(k)
         table.names[k] = name or (UNNAMED_INDEX if is_index else f"x{number}")
@@ -42,37 +48,58 @@ def name_columns(table: Table) -> Table:
     return table
 
 
-def _is_bookkeeping(name: str, cells: pd.Series, leading: bool, chains: pd.Series | None) -> bool:
-    key = name_key(name)
+def _is_bookkeeping(table: Table, k: int, leading: bool, chains: pd.Series | None) -> bool:
+    """An empty cell or a stray word does not turn a column of labels into data."""
+    name, key = table.names[k], name_key(table.names[k])
     if _LABEL_NAME.fullmatch(key):
-        return _is_whole(cells)
+        return _is_whole(table.readable(k))
     if _DRAW_NAME.fullmatch(key):
+        values = table.readable(k)
         # pandas keeps an index through sorting and sampling, so it may be in any order.
-        return _is_whole(cells) and (
-            (key == "index" and cells.is_unique) or _counts_draws(cells, chains)
+        return _is_whole(values) and (
+            (key == "index" and pd.Series(values).dropna().is_unique)
+            or _counts_draws(values, chains)
         )
     if leading and (name == "X" or _COUNTER_NAME.fullmatch(key)):  # R reads no name back as X
-        return _counts_up(cells)
+        return _counts_up(table.readable(k))
     return bool(_INDEX_NAME.fullmatch(key)) or key.endswith("__") or (leading and not key)
 
 
-def _is_whole(cells: pd.Series) -> bool:
-    return cells.dtype.kind in "iuf" and bool((cells % 1 == 0).all())
+def _is_whole(values: Array) -> bool:
+    present = values[~np.isnan(values)]
+    return bool(len(present) and np.isfinite(present).all() and not (present % 1).any())
 
 
-def _counts_draws(cells: pd.Series, chains: pd.Series | None) -> bool:
+def _counts_draws(values: Array, chains: pd.Series | None) -> bool:
     """Allow for thinning, for rows that were removed, and for chains in any order."""
-    if chains is not None and cells.groupby(chains.to_numpy(str)).nunique().sum() == len(cells):
+    cells = pd.Series(values)
+    if chains is not None and cells.groupby(chains.to_numpy(str)).nunique().sum() == cells.count():
         return True
-    rising_runs = 1 + (np.diff(cells.to_numpy(np.float64, na_value=np.nan)) <= 0).sum()
-    if _counts_up(cells) or len(cells) >= _SHORTEST_COUNT * rising_runs:
+    rising_runs = 1 + (np.diff(cells.dropna()) <= 0).sum()
+    if _counts_up(values) or cells.count() >= _SHORTEST_COUNT * rising_runs:
         return True
     times = cells.value_counts().sort_index()
-    return len(times) >= _SHORTEST_COUNT and times.nunique() == 1 and _counts_up(times.index)
+    even = times.nunique() == 1 and _counts_up(times.index.to_numpy())
+    return len(times) >= _SHORTEST_COUNT and even
 
 
-def _counts_up(cells: pd.Series) -> bool:
-    if cells.dtype.kind not in "iuf":
+def _counts_up(values: Array) -> bool:
+    starts = (values - np.arange(len(values)))[~np.isnan(values)]
+    return 2 * len(starts) > len(values) and starts[0] in (0, 1) and not np.ptp(starts)
+
+
+def ends_with_sums(table: Table) -> bool:
+    """Say whether the last row holds the totals of the others, beyond any chance."""
+    if len(table.frame) < _FEWEST_SUMMED:
         return False
-    values = cells.to_numpy(np.float64, na_value=np.nan)
-    return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    x = np.array([table.readable(k) for k in range(len(table.names))])
+    x = np.nan_to_num(x[np.abs(x[:, -1]) <= LARGEST_VALUE], posinf=0, neginf=0)
+    above, last = x[:, :-1], x[:, -1]
+    with np.errstate(over="ignore", invalid="ignore"):  # such values are refused later
+        error = np.abs(last - above.sum(axis=1))
+        exact = error <= 1e-4 * np.abs(last)
+        # A spreadsheet adds up the values before it rounds them.
+        close = exact | (error <= 0.01 * np.linalg.norm(above, axis=1))
+    outside = np.abs(last) > 2 * np.abs(above).max(axis=1)
+    telling = (close & outside).any() or (exact & (last % 1 != 0)).sum() > 1
+    return bool(telling and 2 * close.sum() >= len(last))

@@ -14,6 +14,7 @@ from ._messages import CHECK_LAYOUT, refusal
 from ._table import Table, as_text, counted, left_out, name_key
 
 _WEIGHT_NAME = re.compile(r"\.?((sample|importance|log)[ ._]?)?weights?|log[ ._]?wt?")
+_DRAW_NAME = re.compile(r"\.?(draw|iteration)")
 
 
 def numeric_columns(table: Table, taken: Collection[int] = ()) -> list[int]:
@@ -35,6 +36,18 @@ def numeric_columns(table: Table, taken: Collection[int] = ()) -> list[int]:
             names = [table.names[k] for k in kinds if kinds[k] == kind]
             table.notes.append(left_out(f"{kind} column", names))
     return columns
+
+
+def is_cobaya(table: Table) -> bool:
+    """Know Cobaya's chains by their first two columns."""
+    return table.names[:2] == ["weight", "minuslogpost"]
+
+
+def defined_weights(table: Table) -> tuple[str, bool] | None:
+    """Give the column that Cobaya or R's posterior defines as weights, and whether as logs."""
+    if is_cobaya(table):
+        return "weight", False
+    return (".log_weight", True) if ".log_weight" in table.names else None
 
 
 def unused_weights(table: Table, taken: Collection[int] = ()) -> Iterator[tuple[str, bool]]:
@@ -90,28 +103,45 @@ def chain_column(table: Table) -> int | None:
 
 def chain_labels(table: Table, column: int | None, rows: Array) -> Array | None:
     """Give the chain of each of some rows, by a column or by its file. No chain spans files."""
-    asked, index = column is not None, table.frame.index
-    column = column if asked else chain_column(table)
-    files = pd.factorize(index.get_level_values(0))[0][rows] if index.nlevels > 1 else 0 * rows
+    column = chain_column(table) if column is None else column
+    files = _files(table)[rows]
     if column is None:
         return files if table.is_chain else None
-    cells = table.frame.iloc[rows, column]
-    labels = cells if cells.dtype.kind in "iuf" else as_text(cells)
+    labels = _labels(table, column).iloc[rows]
     if (missing := labels.isna().to_numpy()).any():
-        place = table.place(rows[missing.argmax()])
-        fault = f"{place}: column {table.names[column]!r} does not say which chain it is in"
-        if asked:
-            raise ValueError(fault)
-        table.notes.append(f"{fault}, so the rows count as independent")
-        return None
+        raise ValueError(
+            f"{table.place(rows[missing.argmax()])}: column {table.names[column]!r} does not say "
+            "which chain it is in; fill in the cell, or delete the row"
+        )
     if not files.any():
         return labels.to_numpy()
     return pd.factorize(pd.MultiIndex.from_arrays([files, labels.to_numpy()]))[0]
 
 
-def note_sums(table: Table, x: Array, rows: Array) -> None:
-    """Point out a last row of totals that has no label. In a few rows, that could be chance."""
-    if len(x) > 5 and x[-1].any() and np.allclose(x[-1], x[:-1].sum(axis=0), 1e-4, 0):
-        table.notes.append(
-            f"{table.place(rows[-1])} is the sum of the rows above; delete it if it is not a sample"
-        )
+def draw_order(table: Table, column: int | None = None) -> Array | None:
+    """Give the rows in the order drawn, if a column numbers the draws and they are shuffled."""
+    column = chain_column(table) if column is None else column
+    for k in sorted(table.bookkeeping):
+        if not _DRAW_NAME.fullmatch(name_key(table.names[k])):
+            continue
+        chains = 0 if column is None else pd.factorize(_labels(table, column), sort=True)[0]
+        rows = pd.DataFrame({"file": _files(table), "chain": chains, "draw": table.readable(k)})
+        # A number that comes twice belongs to chains that have no label.
+        if not rows.dropna().duplicated().any():
+            shuffled = (rows.groupby(["file", "chain"])["draw"].diff() < 0).any()
+            return rows.sort_values(list(rows)).index.to_numpy() if shuffled else None
+    return None
+
+
+def _files(table: Table) -> Array:
+    index = table.frame.index
+    return (
+        pd.factorize(index.get_level_values(0))[0]
+        if index.nlevels > 1
+        else np.zeros(len(index), int)
+    )
+
+
+def _labels(table: Table, column: int) -> pd.Series:
+    cells = table.frame.iloc[:, column]
+    return cells if cells.dtype.kind in "iuf" else as_text(cells)

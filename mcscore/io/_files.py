@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ._bookkeeping import name_columns
+from ._bookkeeping import ends_with_sums, name_columns
 from ._netcdf import read_netcdf
 from ._numpy import read_numpy
 from ._parquet import PARQUET_SUFFIXES, read_parquet
@@ -38,4 +38,6 @@ def read_table(path: Path, dialect: Dialect) -> Table:
         table = (read_stan if is_stan(text) else read_delimited)(str(path), text, dialect)
     if not len(table.frame):
         raise ValueError(f"{path} has no rows")
+    if not table.is_chain and ends_with_sums(table):
+        table.skip("unlabelled totals row", table.frame.index[-1:])
     return name_columns(table)

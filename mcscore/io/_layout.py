@@ -8,7 +8,7 @@ from itertools import pairwise, starmap
 from typing import NamedTuple
 
 from ._messages import CHECK_LAYOUT, DECIMAL_COMMA, HEADER, NO_HEADER, SEP, SKIP, Argument, refusal
-from ._table import MISSING, Dialect, counted
+from ._table import MISSING, Dialect, counted, unescaped
 
 WHITESPACE = " "
 # What a number found by each is worth: a comma may be a decimal mark, and a space part of a text.
@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     first: int  # the number of the first line of data
     header: int | None = None  # and that of the row or comment with the names
     guessed: bool = False  # whether they are from a comment that could be prose
+    plumed: bool = False
 
 
 def split_rows(lines: Iterable[Line], sep: str) -> Iterator[tuple[int, Row]]:
@@ -84,7 +85,7 @@ def find_layout(
 
     if dialect.header is not False and top == start:
         if fields := {n: line for n, line in comments.items() if line.startswith(_PLUMED_FIELDS)}:
-            return Layout(sep, _plumed_names(source, fields, width), top, header=min(fields))
+            return Layout(sep, _plumed_names(source, fields, width), top, min(fields), plumed=True)
         if names := _names_in_comment(comments.get(top - 1, ""), sep, len(rows[top])):
             return Layout(sep, names, top, header=top - 1, guessed=dialect.header is None)
     has_header = dialect.header
@@ -99,6 +100,7 @@ def find_layout(
         raise ValueError(f"{source} has no rows under its header")
 
     names = [re.sub(r"^#(?=.)", "", rows[top][0]), *rows[top][1:]]
+    names = list(map(unescaped, names))
     while len(names) > width and not names[-1]:
         names.pop()
     if len(names) == width - 1 and not any(columns[-1]):  # the rows end with a separator

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from .._validation.checks import whole_number
@@ -12,7 +13,8 @@ from ._columns import (
     chain_labels,
     checked_numbers,
     complete_rows,
-    note_sums,
+    defined_weights,
+    draw_order,
     numeric_columns,
     unused_weights,
 )
@@ -20,6 +22,7 @@ from ._files import read_tables
 from ._table import make_dialect
 
 _LOG = logging.getLogger("mcscore.io")
+_MAY_WEIGHT = "is read as data; if it weights the rows,"
 
 
 def read(
@@ -54,6 +57,7 @@ def read(
     -------
     pandas.DataFrame, shape (N, d)
         In float64. If the files have chains, its index has the levels ``chain`` and ``draw``.
+        The rows are in the files' order. If they were shuffled, ``draw`` gives the order drawn.
 
     Raises
     ------
@@ -77,16 +81,19 @@ def read(
     columns = numeric_columns(table)
     values, rows = complete_rows(table, columns, checked_numbers(table, columns))
     chains = chain_labels(table, None, rows)
-    note_sums(table, values, rows)
     for name, is_log in unused_weights(table):
+        claim = "weights the rows, so" if (name, is_log) == defined_weights(table) else _MAY_WEIGHT
         table.notes.append(
-            f"column {name!r} is read as data; if it weights the rows, pop it and pass it to the "
-            f"estimator as {'log_weights' if is_log else 'weights'}="
+            f"column {name!r} {claim} pop it and pass it to the estimator as "
+            f"{'log_weights' if is_log else 'weights'}="
         )
     for note in table.notes:
         _LOG.warning("%s", note)
     frame = pd.DataFrame(values, columns=[table.names[k] for k in columns])
-    if chains is not None:
-        draws = frame.groupby(chains).cumcount()
+    order = draw_order(table)
+    if chains is not None or order is not None:
+        chains = np.zeros(len(rows), int) if chains is None else chains
+        places = pd.Series(rows if order is None else order.argsort()[rows])
+        draws = places.groupby(chains).rank().astype(int) - 1
         frame.index = pd.MultiIndex.from_arrays([chains, draws], names=["chain", "draw"])
     return frame

@@ -15,6 +15,7 @@ from ._messages import DECIMAL, DECIMAL_COMMA, SEP, SKIP, Message, refusal
 
 MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "+nan", "null", "none", "<na>", "#n/a", "#na"})
 UNNAMED_INDEX = "index"
+FORMULA_STARTS = tuple("=+-@\t\r")
 # Cells that are neither numbers nor text, as Parquet can hold.
 _CELL_KINDS = {bytes: "binary", np.ndarray: "list", list: "list", dict: "record"}
 _WITH_COMMA = r"[-+]?[\d.\s']*\d,\d[\d,.]*([eE][-+]?\d+)?"
@@ -43,9 +44,14 @@ def make_dialect(
     return Dialect(sep, decimal, encoding, skip, header)
 
 
+def unescaped(name: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    return name[1:] if name.startswith("'") and name[1:].startswith(FORMULA_STARTS) else name
+
+
 def name_key(name: str) -> str:
     """Reduce a name to what matters: not its case or padding, nor beta[1,2] against beta.1.2."""
-    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    plain = " ".join(unicodedata.normalize("NFKC", unescaped(name)).casefold().split())
     return re.sub(r"\[([\d, ]+)\]$", lambda m: "." + m[1].replace(" ", "").replace(",", "."), plain)
 
 
@@ -136,6 +142,15 @@ class Table:
             raise refusal(f"{self.place(stray[0])}: {fault}; ", self._advice(word, stray[0]))
         return numbers
 
+    def readable(self, k: int) -> Array:
+        """Give the numbers in a column, with NaN for every other cell."""
+        cells = self.frame.iloc[:, k]
+        if cells.dtype.kind in "iuf":
+            return self.numbers(k)
+        if self.kind(k) != "numeric":
+            return np.full(len(cells), np.nan)
+        return _parse(as_text(cells), self.decimal).to_numpy()
+
     def _advice(self, word: str, position: int) -> str:
         if self.decimal == "." and re.fullmatch(_WITH_COMMA, word):
             return Message("pass ", DECIMAL_COMMA, " for decimals, or remove thousands separators")
@@ -143,7 +158,7 @@ class Table:
             return Message("leave out ", DECIMAL_COMMA, " or remove thousands separators")
         if position == 0:
             return Message("correct it, delete a row of units, or pass over titles with ", SKIP)
-        return "correct it, or empty the cell to drop the row"
+        return "correct it, or empty the cell"
 
 
 def frame_table(source: str, frame: pd.DataFrame) -> Table:

@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.lib import NumpyVersion
 
 from .._validation.checks import listing
+from ._columns import is_cobaya
 from ._layout import WHITESPACE, Layout, Line, find_layout, split_rows
 from ._messages import CHECK_LAYOUT, ENCODING, NO_HEADER, Message, refusal
 from ._table import MISSING, Dialect, Table, counted
@@ -41,7 +42,11 @@ def read_delimited(source: str, text: str, dialect: Dialect) -> Table:
     body = text.split("\n", layout.first - 1)[-1].rstrip("\n")
     frame = _parse(source, body, layout, dialect.decimal)
     table = Table(source, layout.names, frame, dialect.decimal)
-    if layout.guessed:
+    if layout.plumed:
+        table.is_chain, table.bookkeeping = True, set(table.like("time"))
+    if is_cobaya(table):
+        table.is_chain = True
+    elif layout.guessed:
         origin = f"row {layout.header}: the names {listing(layout.names)} came from a comment"
         table.notes.append(Message(f"{source}, {origin}; pass ", NO_HEADER, " if they are not"))
     blank = _number_rows(table, body, layout)

@@ -71,6 +71,9 @@ def test_table(cli):
         ("gamma(2,3)", np.log(9 * P) - 3 * P),
         ("beta(2,3)", np.log(12 * P * (1 - P) ** 2)),
         ("flat()", 0 * P),
+        ("halfnormal(2)", np.log(2) + norm.logpdf(P, 0, 2)),
+        ("halfcauchy(2)", np.log(4 / np.pi / (4 + P**2))),
+        ("uniform(-1,0.4)", np.where(P < 0.4, -np.log(1.4), -np.inf)),
     ],
 )
 def test_families_have_stans_parameters(cli, prior, logs):
@@ -103,6 +106,50 @@ def test_chains(cli):
     )
 
 
+@pytest.mark.parametrize("labels", [["chain", "iteration"], [".draw"]])
+def test_shuffled_draws_are_put_in_order(cli, labels):
+    frame = pd.read_csv("x.csv").assign(iteration=np.arange(4000) % 1000, **{".draw": range(4000)})
+    frame[[*labels, "mu"]].to_csv("y.csv", index=False)
+    frame[[*labels, "mu"]].sample(frac=1, random_state=0).to_csv("z.csv", index=False)
+    assert cli("summary", "z.csv").out == cli("summary", "y.csv").out
+    assert "order of their draws" in cli("summary", "z.csv").err
+
+
+def test_a_priors_column_counts_toward_the_ess(cli):
+    cli("summary", "x.csv", *NEW, "--out", "both.npz")
+    cli("summary", "x.csv", *NEW, "--columns", "p", "--s", "0,2", "--out", "one.npz")
+    both, one = np.load("both.npz"), np.load("one.npz")
+    assert_allclose(one["ess"][::2], both["ess"])
+    assert one["ess"].max() < 700 and one["v"].shape == one["mean"].shape == (6, 1)
+    assert_allclose(one["mean"][1], softmax(ratio(2) - P**2) @ P)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "factor"),
+    [
+        ("tau=halfcauchy(5)", "tau=exponential(0.2)", 0.204),
+        ("tau=cauchy(0,5)", "tau=exponential(0.2)", np.nan),
+        ("tau=cauchy(0,5)", "tau=normal(3,5)", np.nan),
+        ("tau=halfcauchy(5)", "tau=cauchy(0,5)", np.nan),
+        ("tau=cauchy(0,5)", "tau=cauchy(0,5)", 0),
+        ("mu=normal(0,5)", "mu=halfnormal(5)", np.log(2 * 0.91)),
+    ],
+)
+def test_a_bayes_factor_that_depends_on_a_bound_is_left_empty(cli, root, old, new, factor):
+    options = ["--columns", "tau", "--prior", old, "--new-prior", new, "--out", "s.csv"]
+    run = cli("summary", root / "data/eight_schools.csv", *options)
+    assert_allclose(pd.read_csv("s.csv")["log_normalizer"], factor, atol=0.005)
+    assert ("left empty" in run.err) == np.isnan(factor)
+
+
+def test_draws_cannot_speak_for_what_a_uniform_prior_cut_off(cli):
+    pd.DataFrame({"mu": MU[abs(MU) < 1]}).to_csv("y.csv", index=False)
+    priors = ["--prior", "mu=uniform(-1,1)", "--new-prior", "mu=uniform(-1,0.5:1.5:3)"]
+    run = cli("summary", "y.csv", *priors, "--independent", "--out", "s.npz")
+    assert np.load("s.npz")["trusted"].ravel().tolist() == [True, True, False]
+    assert "warning: the draws of mu stop at 1" in run.err
+
+
 def test_sweep_and_sample(cli):
     assert (
         cli("sweep", "x.csv", "--columns", "mu", *NEW, "--out", "r.npz", "--plot", "r.png").code
@@ -133,18 +180,6 @@ def test_smoothing(cli):
         assert np.load("p.npy").var() == pytest.approx(variance, rel=0.2)
         assert np.median(gaps) > 3e-4 or not smooth
     assert "one value" in cli("sweep", "x.csv", *NEW, "--smooth").err
-
-
-@pytest.mark.parametrize("more", [[], ["--standardize"]])
-def test_notes_on_new_rows_unlike_the_files(cli, rng, more):
-    columns = {"size": rng.exponential(size=400), "count": rng.integers(50, 99, 400), "one": 1}
-    columns |= {"free": rng.normal(size=400)}
-    pd.DataFrame(columns).to_csv("y.csv", index=False)
-    run = cli("sample", "y.csv", "-n", "500", "--seed", "0", "--smooth", "--out", "p.npy", *more)
-    assert (
-        f"{(np.load('p.npy')[:, 0] < 0).sum()} of the new rows are negative in size, w" in run.err
-    )
-    assert "whole numbers in count; round" in run.err
 
 
 @pytest.mark.parametrize(
@@ -195,6 +230,7 @@ def test_picture_is_in_the_priors_units(cli, monkeypatch):
         ("--prior mu=normal(0)", "the form mu=normal(mu,sigma)"),
         ("--prior mu=normal(0,sd)", "the form mu=normal(mu,sigma), where each is a number"),
         ("--prior mu=normal(0,-1)", "sigma is positive"),
+        ("--prior mu=uniform(2,1)", "low is under high"),
         ("--new-prior mu=flat", "mu needs a --prior too"),
         ("--prior mu=flat", "mu needs a --new-prior too"),
         ("--prior mu=normal(0,1:2:2) --new-prior mu=flat", "one value"),

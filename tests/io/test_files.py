@@ -134,7 +134,7 @@ def test_what_is_left_out_is_noted(write, case):
     }
 )
 def test_faults_get_one_message(cli, write, case):
-    result = cli("summary", write(case[0]))
+    result = cli("summary", write(case[0]), "--s", "0,0.1")
     assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
     assert case[1] in result.err
 
@@ -204,9 +204,23 @@ def test_only_columns_in_use_drop_rows(write):
     check(read(write(labelled("c,a,b", 1, "", "oops")), columns=["a,b"]))
 
 
-def test_totals_without_a_label_are_pointed_out(write):
-    samples = read(write(CLEAN + ROWS + "-4.3,4.5\n"))
-    check(samples, x=[*X, *X, [-4.3, 4.5]], note="row 8 is the sum of the rows above")
+def test_totals_without_a_label_are_left_out(write):
+    path = write(CLEAN + ROWS + "-4.3,4.5\n")
+    check(read(path), x=[*X, *X], note="skipped 1 unlabelled totals row")
+    check(read(path, path), x=[*X] * 4, note="skipped 1 unlabelled totals row")
+
+
+@pytest.mark.parametrize("label", ["", "Gesamt"])
+def test_totals_of_values_that_were_rounded_or_are_missing(write, rng, label):
+    x = pd.DataFrame(rng.normal([10, 0], 1, (200, 2)), columns=["a", "b"])
+    x.loc[5, "b"] = np.nan
+    text = pd.concat([x, x.sum().to_frame(label).T]).round(2).to_csv()
+    check(read(write(text)), x=x.dropna().round(2), note="unlabelled totals row")
+
+
+@pytest.mark.parametrize("values", [[0] * 8 + [1, 1], [1, -1] * 5 + [2, 2], 2 ** np.arange(20)])
+def test_a_sum_by_chance_is_a_sample(write, values):
+    check(read(write("a\n" + "\n".join(map(str, values)))), ["a"], np.c_[values])
 
 
 def test_total_may_be_a_category(write):
@@ -375,7 +389,7 @@ def test_notes_go_to_standard_error(cli, write, tmp_path):
     path = write("c,[bold]a,b\nx,1,1000\ny,3,5000\nz,,1\n", "[red]t.csv")
     result = cli("summary", path, "--out", tmp_path / "out.npz")
     assert result.code == 0
-    assert_allclose(np.load(tmp_path / "out.npz")["mean"], [[2, 3000]])
+    assert_allclose(np.load(tmp_path / "out.npz")["mean"], [[2, 6001 / 3]])
     for note in ("1 text column: c", "1 row of 3 for a missing value in [bold]a", "--standardize"):
         assert note in result.err
         assert note not in result.out

@@ -90,7 +90,7 @@ def test_names_from_a_comment_can_be_refused(write, reads, cli, caplog):
 
 @pytest.mark.parametrize(
     ("name", "flag", "argument"),
-    [("weight", "--weights", "as weights="), (".log_weight", "--log-weights", "as log_weights=")],
+    [("weight", "--weights", "as weights="), ("log_weight", "--log-weights", "as log_weights=")],
 )
 def test_a_column_of_weights_is_pointed_out(write, reads, cli, caplog, name, flag, argument):
     frame = FRAME.assign(**{name: 1 + COUNT % 3})
@@ -167,13 +167,52 @@ def test_a_parquet_folder_has_every_file_s_columns(tmp_path, reads, cli):
     (folder := tmp_path / "t.parquet").mkdir()
     pd.DataFrame({"a": [1, 2]}).to_parquet(folder / "0.parquet")
     FRAME.to_parquet(folder / "1.parquet")
-    reads(folder, notes=["dropped 2 rows of 26 for a missing value in b"])
+    assert_array_equal(read(folder), X)
+    run = cli("summary", folder, "--out", "out.npz")
+    assert "dropped 2 rows of 26 for a missing value in b" in run.err
+    assert_allclose(np.load("out.npz")["mean"], [[(X[:, 0].sum() + 3) / 26, X[:, 1].mean()]])
     assert "dropped" not in cli("summary", folder, "--columns", "a").err
 
 
 def test_partitions_are_pointed_out(reads):
     FRAME.assign(run=1).to_parquet("t.parquet", partition_cols=["run"])
     reads("t.parquet", notes=["run=1 are not read"])
+
+
+def test_partitions_that_are_chains(reads):
+    FRAME.assign(chain=COUNT // 12).to_parquet("t.parquet", partition_cols=["chain"])
+    told = reads("t.parquet")
+    assert "in 2 chains" in told and "not read" not in told
+
+
+def test_plumed_time_is_not_data(write, reads, cli):
+    path = write("#! FIELDS time a b\n" + rows(np.c_[COUNT / 2, X], " "))
+    assert "in 1 chain" in reads(path, notes=["column: time"])
+    assert "mean_time" in cli("summary", path, "--report", "time").out
+
+
+@pytest.mark.parametrize("name", ["draw", "iteration", ".draw", "id"])
+def test_a_count_with_an_empty_cell_is_not_data(write, reads, name):
+    counts = pd.DataFrame({name: np.where(COUNT == 5, np.nan, COUNT)})
+    reads(write(counts.join(FRAME).to_csv(index=False)), notes=[f"column: {name}"])
+
+
+def test_an_empty_chain_cell_is_named(write, refuses, cli):
+    path = write(FRAME.assign(chain=np.where(COUNT == 5, np.nan, COUNT // 6)).to_csv(index=False))
+    refuses(path, "row 7: column 'chain' does not say")
+    assert "using 2 columns" in cli("summary", path, "--independent").err
+
+
+def test_weights_that_a_format_defines(write, cli, caplog):
+    weights = 1 + COUNT % 3
+    cobaya = "#  weight minuslogpost a b\n" + rows(np.c_[weights, X[:, 0] ** 2, X], " ")
+    for text in (cobaya, FRAME.assign(**{".log_weight": np.log(weights)}).to_csv(index=False)):
+        for columns in ([], ["--columns", "a,b"]):
+            run = cli("summary", write(text), *columns, "--out", "out.npz")
+            assert_allclose(np.load("out.npz")["mean"][0, -2:], np.average(X, 0, weights))
+            assert "weights the rows, as" in run.err and "weight" not in run.out
+        caplog.clear()
+        assert len(read("t.txt")) == 24 and "weights the rows, so pop it" in caplog.text
 
 
 def test_parquet_columns_that_are_not_numbers_or_text(reads, cli):

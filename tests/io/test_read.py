@@ -56,9 +56,16 @@ def test_chains_from_a_column_or_from_stan(caplog, cli):
     FRAME.assign(chain=[1, 2, 1, None, 1, 2]).astype({"chain": str}).replace(
         {"1.0": "p", "2.0": "q"}
     ).to_csv("t.csv", index=False)
-    assert mcscore.io.read("t.csv").index.nlevels == 1 and "count as independent" in caplog.text
-    assert cli("summary", "t.csv").code == 0
+    with pytest.raises(ValueError, match="row 5: column 'chain' does not say"):
+        mcscore.io.read("t.csv")
     assert "row 5: column 'chain' does not say" in cli("summary", "t.csv", "--chain", "chain").err
+
+
+def test_shuffled_draws_are_labelled_in_the_order_drawn():
+    FRAME.assign(chain=[2, 1, 1, 2, 1, 2], draw=[30, 20, 10, 10, 30, 20]).to_csv("t.csv")
+    found = mcscore.io.read("t.csv")
+    assert found.index.tolist() == [(2, 2), (1, 1), (1, 0), (2, 0), (1, 2), (2, 1)]
+    assert_array_equal(found, X)
 
 
 @pytest.mark.parametrize("group", [None, "posterior"])
