@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._runtime.threads import usable_cores
+from .._validation.checks import check_result_size
 from .._validation.reliability import ReliabilityWarning
 from .comparison import contenders, make_problem, timed, two_modes
 from .output import print_table, tell, tell_notes
@@ -29,6 +30,7 @@ def run_bench(source: Source, tilts: int, points: int, sigma: float) -> None:
     else:
         truth = two_modes(2)
         x = truth.draw(_DEFAULT_SAMPLES, rng=0)
+    check_result_size((tilts, points), 2 * x.shape[1] + 2)
     strength = 1 / max(x.std(axis=0).max(), 1)
     problem = make_problem(np.ascontiguousarray(x), points, tilts, sigma, strength, truth)
     tell(

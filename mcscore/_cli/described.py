@@ -11,6 +11,7 @@ import pandas as pd
 from .._models.model import ScoreModel
 from .._models.results import TiltSummary
 from .._runtime.types import Array
+from .._validation.checks import check_result_size
 from .._validation.labels import Labelled
 from .._validation.reliability import ReliabilityWarning
 from .grid import Grid
@@ -33,6 +34,12 @@ class Described(NamedTuple):
     result: TiltSummary
     names: list[str]  # of its means: the samples' columns, and then the reported ones
     levels: Array  # of the quantiles that belong in its table
+
+
+def check_summary_size(tilts: int, samples: Samples, levels: Array) -> None:
+    """Refuse too large a table, before the tilts are worked out."""
+    described = len({*samples.names, *samples.report_names})
+    check_result_size((tilts,), len(samples.names) + (4 + 2 * len(levels)) * described)
 
 
 def summarize(model: ScoreModel, samples: Samples, grid: Grid, levels: Array) -> Described:

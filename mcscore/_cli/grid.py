@@ -1,5 +1,6 @@
 """Combines ``--v``, ``--new-prior`` and ``--s`` into the tilts that a command works through."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,23 +10,27 @@ from .._models.model import ScoreModel
 from .._runtime.types import Array
 from .._validation.checks import MOST_TILTS, check_result_size
 from .priors import Doubt, PriorChanges, parse_priors, prior_ratios
-from .selection import EVERY_PIXEL, Samples
-from .specs import parse_spec, parse_tilts
+from .selection import EVERY_PIXEL, Samples, Selection
+from .specs import combine_tilts, parse_slopes, parse_spec
 
 
 class TiltOptions(NamedTuple):
     """Those options, as far as they can be read without the samples."""
 
-    v: list[str]
-    s: str
+    v: list[tuple[str, Array]]
+    s: Array
     priors: PriorChanges
     smooth: bool
 
-    def tilted(self) -> tuple[str, ...] | None:
-        """Name the columns that the tilts depend on, or give None for all."""
-        if parse_spec("--s", self.s).any():
-            return None
-        return tuple(text.rpartition("=")[0] for text in self.v if "=" in text)
+    def total(self) -> int:
+        """Count the tilts."""
+        return len(self.s) * math.prod(len(values) for _, values in self.v) * self.priors.total()
+
+    def needs(self, selection: Selection, joint: bool) -> Selection:
+        """Add the columns that the tilts depend on."""
+        priors = tuple(prior.column for prior in self.priors.new + self.priors.old)
+        tilted = tuple(name for name, _ in self.v)
+        return selection._replace(priors=priors, tilted=tilted, joint=joint or bool(self.s.any()))
 
 
 def tilt_options(
@@ -33,9 +38,14 @@ def tilt_options(
 ) -> TiltOptions:
     """Read and check the options."""
     priors = parse_priors(old or [], new or [])
-    if smooth and any(len(values) > 1 for prior in priors.new for values in prior.values):
+    if smooth and priors.total() > 1:
         raise ValueError("with --smooth, --new-prior takes one value for each parameter")
-    return TiltOptions(v or [], s, priors, smooth)
+    options = TiltOptions(parse_slopes(v or []), parse_spec("--s", s), priors, smooth)
+    if (least := options.s.min()) < 0:
+        raise ValueError(f"--s must not be negative, since a tilt can only narrow; found {least:g}")
+    if (count := options.total()) > MOST_TILTS:
+        raise ValueError(f"the options combine to {count:,} tilts, and the limit is {MOST_TILTS:,}")
+    return options
 
 
 class Grid(NamedTuple):
@@ -81,19 +91,12 @@ class Grid(NamedTuple):
 
 def make_grid(samples: Samples, options: TiltOptions) -> Grid:
     """Give every combination: ``--v`` changes slowest, and ``--s`` fastest."""
-    v, s, tilted = parse_tilts(samples, options.v, options.s)
-    if not options.priors.new:
+    check_result_size((options.total(),), 4 * len(samples.names))
+    v, s, tilted = combine_tilts(samples, options.v, options.s)
+    if not samples.prior_names:
         return Grid(v, s, tilted, {}, None)
-    parameters, log_ratio, doubts = prior_ratios(options.priors, samples)
-    fastest = len(parse_spec("--s", options.s))
-    shape = len(s) // fastest, len(log_ratio), fastest
-    if (count := len(s) * len(log_ratio)) > MOST_TILTS:
-        raise ValueError(f"the options combine to {count:,} tilts, and the limit is {MOST_TILTS:,}")
-    slow, prior, fast = np.indices(shape).reshape(3, -1)
-    if 1 < len(log_ratio) < count:
-        check_result_size((count, log_ratio.shape[1]), 1)
-        log_ratio = log_ratio[prior]
+    fastest, count = len(options.s), options.priors.total()
+    slow, prior, fast = np.indices((len(s) // fastest, count, fastest)).reshape(3, -1)
+    parameters, log_ratio, doubts = prior_ratios(options.priors, samples, prior)
     own = slow * fastest + fast
-    parameters = {name: values[prior] for name, values in parameters.items()}
-    doubts = [doubt._replace(rows=doubt.rows[prior]) for doubt in doubts]
     return Grid(v[own], s[own], tilted, parameters, log_ratio, doubts)

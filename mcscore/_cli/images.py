@@ -7,9 +7,10 @@ import pandas as pd
 
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
+from .._sums.bulk import far_off, surveyed
 from .._validation.checks import check_finite
 from ..io._table import Table
-from .selection import EVERY_PIXEL, Samples, Selection
+from .selection import EVERY_PIXEL, Samples, Selection, bulk_moments
 
 # Pixels converted at once to find their mean and spread.
 _BATCH_NUMBERS = 2**20
@@ -52,7 +53,11 @@ def image_samples(paths: list[Path], selection: Selection) -> Samples:
         parts = even_slices(len(x), _BATCH_NUMBERS // len(names))
         squares = sum(np.square(x[part].astype(float) - center).sum() for part in parts)
         scale = float(np.sqrt(squares / x.size)) if high > low else 1.0
+        ends = np.append(x.ravel()[surveyed(x.size)], [low, high]).astype(float)
+        if x.dtype.kind == "f" and far_off(ends[:, None]).any():
+            pixels = x.reshape(-1, 1).astype(float)
+            [center], [scale] = bulk_moments(table, ["the file"], pixels, None)
     elif high - low > _LARGE_PIXEL:
         table.notes.append(f"the pixels run from {low:g} to {high:g}; consider --standardize")
-    units = np.full(len(names), center), np.full(len(names), scale)
+    units = np.full(len(names), center), np.full(len(names), scale or 1.0)
     return Samples(table, names, x, None, *units, [], x[:, :0], first.shape[1:], independent=True)

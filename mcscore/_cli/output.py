@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
+import signal
 import sys
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -53,22 +55,39 @@ def print_table(frame: pd.DataFrame) -> None:
 
 
 @contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Turn a request to stop into an exception, as Ctrl-C is, so that a draft can be removed."""
+    # One that is ignored, as under nohup, stays so. Only the main thread may set a handler.
+    stops = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    stops = [each for each in stops if signal.getsignal(each) is signal.SIG_DFL]
+    stops = stops if threading.current_thread() is threading.main_thread() else []
+    for each in stops:
+        signal.signal(each, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for each in stops:
+            signal.signal(each, signal.SIG_DFL)
+
+
+@contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that replaces ``path`` only once it is complete."""
     target = path.resolve()
     draft = target.with_name(f".mcscore-{uuid.uuid4().hex}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise ValueError(f"could not write {path}: {error.strerror or error}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+    with _exiting_on_signals():
+        try:
+            with open(draft, "xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        except OSError as error:
+            raise ValueError(f"could not write {path}: {error.strerror or error}") from None
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def as_csv(frame: pd.DataFrame, file: IO[Any], header: bool = True) -> None:

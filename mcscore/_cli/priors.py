@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._runtime.threads import even_slices
 from .._runtime.types import Array
-from .._validation.checks import MOST_TILTS, check_result_size
-from ..io._table import name_key
+from .._validation.checks import LARGEST_RESULT_BYTES, MOST_TILTS
+from ..io._table import Table, counted
 from .selection import Samples
 from .specs import parse_spec
 
@@ -34,6 +35,9 @@ _LOCATIONS = ("mu", "low", "high")
 _NEGLIGIBLE = 1e-3
 # Draws press on a bound if this share of them is within a quarter of their spread of it.
 _PRESSING = 0.005
+# Values that no draw has, except by rounding. More than this share of them means a wrong family.
+_OPEN_EDGES, _MOST_ROUNDED = {"lognormal": (0,), "gamma": (0,), "beta": (0, 1)}, 0.05
+_BATCH_NUMBERS = 2**20
 
 
 class Prior(NamedTuple):
@@ -45,10 +49,14 @@ class Prior(NamedTuple):
 
 
 class PriorChanges(NamedTuple):
-    """The priors that were used, and in the same order those to put in their places."""
+    """The priors that were used, and those to put in their places."""
 
     old: list[Prior]
     new: list[Prior]
+
+    def total(self) -> int:
+        """Count the combinations of new parameters."""
+        return math.prod(len(values) for prior in self.new for values in prior.values)
 
 
 class Doubt(NamedTuple):
@@ -60,26 +68,38 @@ class Doubt(NamedTuple):
 
 
 def parse_priors(old_specs: list[str], new_specs: list[str]) -> PriorChanges:
-    """Read both options. `name_key` decides which of their names are the same."""
-    old, new = _by_column("--prior", old_specs), _by_column("--new-prior", new_specs)
+    """Read both options."""
+    old = [_parse("--prior", spec) for spec in old_specs]
+    for prior in old:
+        if any(len(values) > 1 for values in prior.values):
+            raise ValueError(f"--prior takes one value for each parameter of {prior.column}")
+    changes = PriorChanges(old, [_parse("--new-prior", spec) for spec in new_specs])
+    if (count := changes.total()) > MOST_TILTS:
+        raise ValueError(f"--new-prior has {count:,} combinations, and the limit is {MOST_TILTS:,}")
+    return changes
+
+
+def _paired(changes: PriorChanges, table: Table) -> PriorChanges:
+    """Put the old priors in the new ones' order. The table says which names are the same."""
+    old, new = (
+        _by_column("--prior", changes.old, table),
+        _by_column("--new-prior", changes.new, table),
+    )
     for lacking, have, others in [("--prior", new, old), ("--new-prior", old, new)]:
         for column in (prior.column for key, prior in have.items() if key not in others):
             raise ValueError(
                 f"{column} needs a {lacking} too, such as {lacking} '{column}=normal(0,5)'; "
                 "--prior is the one that the draws were made with"
             )
-    for prior in old.values():
-        if any(len(values) > 1 for values in prior.values):
-            raise ValueError(f"--prior takes one value for each parameter of {prior.column}")
-    return PriorChanges([old[key] for key in new], list(new.values()))
+    return PriorChanges([old[key] for key in new], changes.new)
 
 
-def _by_column(option: str, specs: list[str]) -> dict[str, Prior]:
-    priors: dict[str, Prior] = {}
-    for prior in (_parse(option, spec) for spec in specs):
-        if priors.setdefault(name_key(prior.column), prior) is not prior:
+def _by_column(option: str, priors: list[Prior], table: Table) -> dict[int, Prior]:
+    found: dict[int, Prior] = {}
+    for prior in priors:
+        if found.setdefault(table.find(prior.column), prior) is not prior:
             raise ValueError(f"{option} names {prior.column!r} twice")
-    return priors
+    return found
 
 
 def _parse(option: str, text: str) -> Prior:
@@ -91,10 +111,8 @@ def _parse(option: str, text: str) -> Prior:
         )
     names, parts = _PARAMETERS[family], (match[3] or "").strip()
     usage = f"{option} {text!r} must have the form {match[1].strip()}={_form(family)}"
-    try:
-        values = [parse_spec(option, part) for part in parts.split(",") if parts]
-    except ValueError:
-        raise ValueError(f"{usage}, where each is a number or low:high:count") from None
+    numbers = f"{usage}, where each is a number or low:high:count"
+    values = [parse_spec(option, part, numbers) for part in parts.split(",") if parts]
     if len(values) != len(names):
         raise ValueError(usage)
     for name, each in zip(names, values, strict=True):
@@ -110,29 +128,67 @@ def _form(family: str) -> str:
 
 
 def prior_ratios(
-    changes: PriorChanges, samples: Samples
+    changes: PriorChanges, samples: Samples, which: Array
 ) -> tuple[dict[str, Array], Any, list[Doubt]]:
-    """Give the P combinations of new parameters by their headers, log ratios (P, N) and doubts."""
+    """Give the new parameters by their headers, the log ratios and any doubts, for T tilts.
+
+    Tilt t takes combination ``which[t]``. The ratios are (T, N), or (1, N) if there is only one.
+    """
+    changes = _paired(changes, samples.table)
     ranges = {
         f"prior_{column}_{name}": values
         for column, prior in zip(samples.prior_names, changes.new, strict=True)
         for name, values in zip(_PARAMETERS[prior.family], prior.values, strict=True)
     }
-    if (count := math.prod(map(len, ranges.values()))) > MOST_TILTS:
-        raise ValueError(f"--new-prior has {count:,} combinations, and the limit is {MOST_TILTS:,}")
-    grid = np.array(list(itertools.product(*ranges.values())))
-    x, ratios = samples.prior_values, partial(_log_ratios, changes, grid)
+    grid, x = np.array(list(itertools.product(*ranges.values()))), samples.prior_values
+    rows = which if len(grid) > 1 else which[:1]
     if samples.log_weights is not None:  # rows of no weight may hold anything
         x = np.where(samples.log_weights[:, None] > -np.inf, x, np.nan)
-    if isinstance(x, np.ndarray):
-        check_result_size((count, len(x)), 1)
-        logs = ratios(x)
+    pairs = enumerate(zip(*changes, strict=True))
+    x = np.stack([_off_the_edges(x[:, k], pair, samples.table) for k, pair in pairs], axis=1)
+    ratios = partial(_log_ratios, changes, grid, rows)
+    if not isinstance(x, np.ndarray):
+        logs = x.rechunk({1: -1}).map_blocks(
+            ratios, chunks=(x.chunks[0], (len(rows),)), dtype=float
+        )
+    elif (size := 8 * len(rows) * len(x)) > LARGEST_RESULT_BYTES:
+        raise ValueError(
+            f"{len(rows):,} tilts with new priors on {len(x):,} rows would take "
+            f"{size / 2**30:,.1f} GiB, and the limit is {LARGEST_RESULT_BYTES // 2**30} GiB; "
+            "ask for them in parts"
+        )
     else:
-        logs = x.rechunk({1: -1}).map_blocks(ratios, chunks=(x.chunks[0], (count,)), dtype=float)
-    return dict(zip(ranges, grid.T, strict=True)), logs.T, list(_doubts(changes, grid, x))
+        logs = ratios(x)
+    doubts = [doubt._replace(rows=doubt.rows[which]) for doubt in _doubts(changes, grid, x)]
+    return dict(zip(ranges, grid[which].T, strict=True)), logs.T, doubts
 
 
-def _log_ratios(changes: PriorChanges, grid: Array, x: Array) -> Array:
+def _off_the_edges(x: Any, priors: tuple[Prior, Prior], table: Table) -> Any:
+    """Move the few draws that a file has rounded to where a density is 0 or infinite."""
+    for edge in {edge for prior in priors for edge in _OPEN_EDGES.get(prior.family, ())}:
+        count = int((x == edge).sum())
+        if not 0 < count <= max(1, _MOST_ROUNDED * len(x)):
+            continue
+        # Such a draw was nearer the edge than any that kept its digits.
+        step = float(np.where(abs(x - edge) > 0, abs(x - edge), 1).min()) / 2
+        inside = np.nextafter(1 - step, 0) if edge else max(step, np.finfo(float).tiny)
+        x = np.where(x == edge, inside, x)
+        table.notes.append(
+            f"took {counted(count, 'draw')} of {priors[0].column} at exactly {edge} as rounded, "
+            "and found the priors' densities just inside"
+        )
+    return x
+
+
+def _log_ratios(changes: PriorChanges, grid: Array, rows: Array, x: Array) -> Array:
+    """Give (n, len(rows)) in batches, since a density makes several arrays of its result's size."""
+    logs = np.empty((len(rows), len(x)))
+    for part in even_slices(len(x), max(_BATCH_NUMBERS // len(rows), 1)):
+        logs[:, part] = _batch_ratios(changes, grid, x[part]).T[rows]
+    return logs.T
+
+
+def _batch_ratios(changes: PriorChanges, grid: Array, x: Array) -> Array:
     """Give (n, P), from each prior's column of ``x``."""
     logs, parameters = np.zeros((len(x), len(grid))), iter(grid.T)
     for old, new, values in zip(*changes, x.T[:, :, None], strict=True):

@@ -15,9 +15,9 @@ from distributed import Client
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
 from ..io._bookkeeping import name_columns
-from ..io._columns import draw_order
+from ..io._columns import draw_order, warn_of_divergences
 from ..io._numpy import array_frame
-from ..io._parquet import PARQUET_SUFFIXES
+from ..io._parquet import PARQUET_SUFFIXES, arrow_frame
 from ..io._table import Table, frame_table, join_tables
 from .selection import (
     Roles,
@@ -46,16 +46,13 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
             f"the draws in {table.source} are shuffled, and --scheduler goes by the rows' order; "
             "sort them by chain and draw, or pass --independent"
         )
-    roles = choose_roles(table, selection)
+    roles = choose_roles(table, selection, whole=False)
     names = [table.names[k] for k in roles.all()]
     with Client(address) as client:
-        blocks = []
-        for path, preview in zip(paths, previews, strict=True):
-            places = [preview.frame.columns[preview.find(name)] for name in names]
-            for part, rows in enumerate(_parts(path)):
-                task = dask.delayed(_read)(path.resolve(), part, rows, places, names, roles)
-                blocks.append(da.from_delayed(task, (len(rows), len(names)), float))
-        values = da.concatenate(blocks)
+        values = _columns(paths, previews, names, roles)
+        if table.like("divergent__"):
+            marks = _columns(paths, previews, ["divergent__"], Roles([0], [], [], [], False))
+            warn_of_divergences(int((marks > 0).sum()), len(marks))
         least = max(len(client.nthreads()), -(-values.size // _BLOCK_NUMBERS))
         values = values.rechunk((-(-len(values) // least), -1))
         absent = absent_rows(table, roles, selection, values)
@@ -66,6 +63,17 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
         yield make_samples(
             table, roles, da.where(absent[:, None], 0, values), log_weights, selection
         )
+
+
+def _columns(paths: list[Path], previews: list[Table], names: list[str], roles: Roles) -> Any:
+    """Give some columns as a Dask array, with the rows in the files' order."""
+    blocks = []
+    for path, preview in zip(paths, previews, strict=True):
+        places = [preview.frame.columns[preview.find(name)] for name in names]
+        for part, rows in enumerate(_parts(path)):
+            task = dask.delayed(_read)(path.resolve(), part, rows, places, names, roles)
+            blocks.append(da.from_delayed(task, (len(rows), len(names)), float))
+    return da.concatenate(blocks)
 
 
 def _preview(path: Path) -> Table:
@@ -82,7 +90,7 @@ def _preview(path: Path) -> Table:
     batch = next(file.iter_batches(_PREVIEW_ROWS), None)
     if batch is None:
         raise ValueError(f"{path} has no rows")
-    frame = batch.to_pandas()
+    frame = arrow_frame(batch)
     if isinstance(index := _parquet_fields(file)[-1], pd.RangeIndex):
         frame.index = index[: len(frame)]
     return frame_table(str(path), frame)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._sampling.schedule import MOST_STEPS
 from .._validation.checks import check_result_size
 from .destination import PICTURE_SUFFIXES, check_destination
 from .grid import TiltOptions, make_grid
@@ -26,14 +27,18 @@ def run_sample(
     """Write new samples of one tilt, in the file's units."""
     check_destination("--out", out, (".csv", ".npy", ".npz"), source.paths, n)
     check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
-    with source.open(tilts.priors.new) as samples:
-        grid = make_grid(samples, tilts)
-    if len(grid.s) > 1:
+    if (count := tilts.total()) > 1:
         raise ValueError(
-            f"sample takes one value for each --v, --s and new prior; found {len(grid.s)} tilts"
+            f"sample takes one value for each --v, --s and new prior; found {count} tilts"
         )
-    check_result_size((n,), len(samples.names))
-    model = source.estimator(samples)
+    if (steps := options["steps"] or 0) > MOST_STEPS:
+        raise ValueError(f"--steps asks for {steps:,}, and the limit is {MOST_STEPS:,}")
+    with source.open(tilts) as samples:
+        check_result_size((n,), len(samples.names))
+        grid, model = make_grid(samples, tilts), source.estimator(samples)
+    for doubt in grid.doubts:
+        if doubt.about_means:
+            tell("warning", doubt.reason)
     tilted = grid.apply(model, 0)
     if tilts.smooth:  # a fit is poor in its tails, which a later tilt would bring out
         points = new_rows(samples, tilted, n, **options)

@@ -1,6 +1,5 @@
 """Turns a table into samples, as the options say: which columns, weights and units."""
 
-import re
 import shlex
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,11 +17,13 @@ from ..io._columns import (
     note_dropped,
     numeric_columns,
     unused_weights,
+    without_gaps,
 )
 from ..io._table import Table, counted
 
-# Columns whose spreads differ by this much cannot share one noise level.
 _SWAMPED = 1000  # a spread, in those of the column's bulk
+_BULK = 0.9  # with less of the weight than this, it is just one of several clusters
+# Columns whose spreads differ by this much cannot share one noise level.
 _UNEQUAL_SCALES = 100
 # The name that tilts every pixel of an image alike.
 EVERY_PIXEL = "all"
@@ -39,7 +40,8 @@ class Selection(NamedTuple):
     chain: str | None = None
     independent: bool | None = None  # None if the command reports no errors
     priors: tuple[str, ...] = ()  # the columns that have new priors
-    tilted: tuple[str, ...] | None = None  # the only ones that need every row; by default, all
+    tilted: tuple[str, ...] = ()  # those that --v names
+    joint: bool = True  # whether a row needs all the samples' columns, or only those above
 
 
 class Roles(NamedTuple):
@@ -101,8 +103,8 @@ class Samples:
         return {"columns": np.array(self.names), "center": self.center, "scale": self.scale}
 
 
-def choose_roles(table: Table, selection: Selection) -> Roles:
-    """Find the named columns. By default the samples are all other columns of numbers."""
+def choose_roles(table: Table, selection: Selection, whole: bool = True) -> Roles:
+    """Find the named columns, in a ``whole`` table or a preview. The default is all the others."""
     if selection.weights is not None and selection.log_weights is not None:
         raise ValueError("give --weights or --log-weights, not both")
     if selection.chain is not None and selection.independent:
@@ -113,26 +115,21 @@ def choose_roles(table: Table, selection: Selection) -> Roles:
         name, is_log = defined
         table.notes.append(f"column {name!r} weights the rows, as its format defines")
     weight = [] if name is None else [table.find(name)]
-    report, data = _find_all(table, selection.report), _find_all(table, selection.columns)
+    report, data = table.find_all(selection.report), table.find_all(selection.columns)
     chain = [] if selection.chain is None else [table.find(selection.chain)]
-    priors = [table.find(name) for name in selection.priors]
+    priors = list(dict.fromkeys(map(table.find, selection.priors)))
     if not weight:
         for name, like_log in unused_weights(table, data + report + chain + priors):
             table.notes.append(
                 f"the rows count equally; if column {name!r} weights them, pass "
                 f"{'--log-weights' if like_log else '--weights'} {shlex.quote(name)}"
             )
-    data = data or numeric_columns(table, weight + report + chain)
+    if not data:
+        data = numeric_columns(table, weight + report + chain)
+        if whole:
+            spared = priors + list(map(table.find, selection.tilted))
+            data = without_gaps(table, data, spared, nan=selection.joint)
     return Roles(data, report, priors, weight, is_log)
-
-
-def _find_all(table: Table, lists: list[str]) -> list[int]:
-    """Find names separated by commas. A name may have commas of its own, as theta[1,2] does."""
-    found = []
-    for text in lists:
-        names = [text] if table.like(text) else re.split(r",(?![^\[]*\])", text)
-        found += [k for name in names for k in table.elements(name)]
-    return list(dict.fromkeys(found))
 
 
 def selected_numbers(table: Table, columns: list[int], roles: Roles) -> Array:
@@ -156,7 +153,7 @@ def check_weights(table: Table, column: int, weights: Array, rows: Array) -> Non
 
 def absent_rows(table: Table, roles: Roles, selection: Selection, values: Any) -> Any:
     """Mark and count the rows that lack what every figure needs."""
-    tilted = roles.data if selection.tilted is None else list(map(table.find, selection.tilted))
+    tilted = roles.data if selection.joint else list(map(table.find, selection.tilted))
     needed = np.isin(roles.all(), tilted + roles.priors + roles.weight)
     missing = np.isnan(values)
     absent = (missing & needed).any(axis=1) | missing[:, : len(roles.data + roles.report)].all(
@@ -207,6 +204,31 @@ def _filled(
     return np.where(missing, means, values), gaps
 
 
+def _moments(x: Any, weights: Any) -> tuple[Array, Array]:
+    mean = np.asarray(np.average(x, axis=0, weights=weights))
+    return mean, np.sqrt(np.asarray(np.average((x - mean) ** 2, axis=0, weights=weights)))
+
+
+def bulk_moments(table: Table, names: list[str], x: Any, weights: Any) -> tuple[Array, Array]:
+    """Give each column's mean and spread, without any far-off values that swamp the rest."""
+    center, bulk = center_and_spread(np.asarray(x[surveyed(len(x))]))
+    (mean, spread), swamped = _moments(x, weights), []
+    for k in np.flatnonzero(spread > _SWAMPED * bulk):
+        # Where the bulk is one value, the next ones may still be ordinary, as 1 is beside 0.
+        ordinary = bulk[k] if bulk[k] > 1e-12 * abs(center[k]) else max(abs(center[k]), _SWAMPED)
+        near = abs(x[:, k] - center[k]) <= _SWAMPED * ordinary
+        share, ratio = float(np.average(near, weights=weights)), spread[k] / ordinary
+        if share and ratio > (_SWAMPED if share > _BULK else _SWAMPED**2):
+            mean[k], spread[k] = _moments(x[:, k], near if weights is None else near * weights)
+            swamped.append(names[k])
+    if swamped:
+        table.notes.append(
+            f"--standardize measures {listing(swamped)} without its far-off values, which are "
+            "still samples; if they stand for missing values, leave their cells empty"
+        )
+    return mean, spread
+
+
 def make_samples(
     table: Table, roles: Roles, values: Any, log_weights: Any, selection: Selection
 ) -> Samples:
@@ -220,23 +242,16 @@ def make_samples(
     columns = roles.data + roles.report
     described, gaps = _filled(table, columns, values[:, : len(columns)], weights)
     x, report = described[:, :d], described[:, d:]
-    mean = np.asarray(np.average(x, axis=0, weights=weights))
-    spread = np.sqrt(np.asarray(np.average((x - mean) ** 2, axis=0, weights=weights)))
-    spread /= np.sqrt(
-        [float(np.average(~gaps[n], weights=weights)) if n in gaps else 1 for n in names]
+    mean, spread = (
+        bulk_moments(table, names, x, weights) if selection.standardize else _moments(x, weights)
     )
+    present = [float(np.average(~gaps[n], weights=weights)) if n in gaps else 1 for n in names]
+    spread = spread / np.sqrt(present)
     varies = spread > 1e-12 * np.abs(mean)
 
     center, scale = np.zeros(d), np.ones(d)
     if selection.standardize:
         center, scale = mean, np.where(varies, spread, 1)
-        bulk = center_and_spread(np.asarray(x[surveyed(len(x))]))[1]
-        if (swamped := (bulk > 0) & (spread > _SWAMPED * bulk) & varies).any():
-            which = listing([names[k] for k in np.flatnonzero(swamped)])
-            table.notes.append(
-                f"far-off values set the scale of {which}, so --standardize squeezes the rest and "
-                "may round them away; if those stand for missing values, leave their cells empty"
-            )
         x = (x - center) / scale
     elif varies.any() and spread.max() >= _UNEQUAL_SCALES * (least := spread[varies].min()):
         table.notes.append(

@@ -1,6 +1,6 @@
 """Loads the samples that a command was given, and builds their estimator."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +12,9 @@ from .._models.model import ScoreModel
 from .._validation.checks import listing
 from ..io._files import read_tables
 from ..io._table import Dialect, counted
+from .grid import TiltOptions
 from .images import image_samples
 from .output import tell_notes
-from .priors import Prior
 from .selection import Samples, Selection, local_samples
 
 
@@ -28,15 +28,12 @@ class Source(NamedTuple):
     images: bool = False
 
     @contextmanager
-    def open(
-        self, priors: Sequence[Prior] = (), tilted: tuple[str, ...] | None = None
-    ) -> Iterator[Samples]:
+    def open(self, tilts: TiltOptions | None = None, joint: bool = True) -> Iterator[Samples]:
         """Give the samples, in memory or on the cluster.
 
-        A row needs the columns of the ``priors``, and those ``tilted``, which by default are all.
+        Unless ``joint``, a row needs only the columns that the ``tilts`` depend on.
         """
-        names = tuple(prior.column for prior in priors)
-        selection = self.selection._replace(priors=names, tilted=tilted)
+        selection = self.selection if tilts is None else tilts.needs(self.selection, joint)
         if self.images:
             if self.scheduler is not None:
                 raise ValueError("give --images or --scheduler, not both")

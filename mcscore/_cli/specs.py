@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from .._runtime.types import Array
-from .._validation.checks import MOST_TILTS, check_result_size
+from .._sums.bulk import far_off
+from .._validation.checks import LARGEST_VALUE, MOST_TILTS
 from .selection import Samples
 
 MOST_POINTS = 4_000_000
@@ -13,8 +14,8 @@ _GRID = {1: 101, 2: 25}
 _SCATTERED_POINTS = 256
 
 
-def parse_spec(option: str, text: str) -> Array:
-    """Read a number, a list ``a,b,c``, or ``low:high:count``."""
+def parse_spec(option: str, text: str, usage: str = "") -> Array:
+    """Read a number, a list ``a,b,c``, or ``low:high:count``. ``usage`` is for anything else."""
     parts = text.split(":")
     try:
         numbers = [float(part) for part in (parts[:2] if len(parts) == 3 else text.split(","))]
@@ -23,8 +24,11 @@ def parse_spec(option: str, text: str) -> Array:
             raise ValueError
     except ValueError:
         raise ValueError(
-            f"{option} takes a finite number, a list a,b,c or low:high:count; found {text!r}"
+            usage
+            or f"{option} takes a finite number, a list a,b,c or low:high:count; found {text!r}"
         ) from None
+    if abs(largest := max(numbers, key=abs)) > LARGEST_VALUE:
+        raise ValueError(f"{option} has {largest:g}, and the limit is {LARGEST_VALUE:g} in size")
     if count > MOST_TILTS:
         raise ValueError(f"{option} asks for {count:,} values, and the limit is {MOST_TILTS:,}")
     return np.linspace(numbers[0], numbers[1], count) if len(parts) == 3 else np.array(numbers)
@@ -40,29 +44,27 @@ def parse_levels(text: str | None) -> Array:
     return levels
 
 
-def parse_tilts(
-    samples: Samples, v_specs: list[str], s_spec: str
-) -> tuple[Array, Array, list[int]]:
-    """Give every combination as v (T, d) and s (T,), and the coordinates that were named."""
-    ranges: dict[int, Array] = {}
+def parse_slopes(v_specs: list[str]) -> list[tuple[str, Array]]:
+    """Read each ``--v`` as a name and its values."""
+    slopes = []
     for text in v_specs:
         name, equals, spec = text.rpartition("=")
         if not equals:
-            raise ValueError(
-                f"--v takes NAME=SPEC, such as {samples.names[0]}=-1:1:5; found {text!r}"
-            )
+            raise ValueError(f"--v takes NAME=SPEC, such as tau=-1:1:5; found {text!r}")
+        slopes.append((name, parse_spec("--v", spec)))
+    return slopes
+
+
+def combine_tilts(
+    samples: Samples, slopes: list[tuple[str, Array]], s: Array
+) -> tuple[Array, Array, list[int]]:
+    """Give every combination as v (T, d) and s (T,), and the coordinates that were named."""
+    ranges: dict[int, Array] = {}
+    for name, values in slopes:
         if (k := samples.position(name)) in ranges:
             raise ValueError(f"--v names {name.strip()!r} twice; give it one list of values")
-        ranges[k] = parse_spec("--v", spec)
-    s = parse_spec("--s", s_spec)
-    if s.min() < 0:
-        raise ValueError(
-            f"--s must not be negative, since a tilt can only narrow; found {s.min():g}"
-        )
+        ranges[k] = values
     count = len(s) * math.prod(map(len, ranges.values()))
-    if count > MOST_TILTS:
-        raise ValueError(f"--v and --s combine to {count:,} tilts, and the limit is {MOST_TILTS:,}")
-    check_result_size((count,), 4 * len(samples.names))
     d = len(samples.names)
     v, repeats = np.zeros((count, d)), count
     for k, values in ranges.items():
@@ -83,7 +85,7 @@ def count_points(d: int, grid: int | None) -> int:
 
 def noised_limits(draws: Array, sigmas: Array) -> list[tuple[float, float]]:
     """Give a range on each axis that holds nearly all the samples, at every noise level."""
-    low, high = np.quantile(draws, [0.002, 0.998], axis=0)
+    low, high = np.nanquantile(np.where(far_off(draws), np.nan, draws), [0.002, 0.998], axis=0)
     sigma, alpha = sigmas[:, None], np.sqrt(1 - sigmas**2)[:, None]
     ends = (alpha * low - 2.5 * sigma).min(axis=0), (alpha * high + 2.5 * sigma).max(axis=0)
     return list(zip(*ends, strict=True))

@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-from .described import BAND, print_summary, summarize, summary_arrays, summary_frame
+from .described import (
+    BAND,
+    check_summary_size,
+    print_summary,
+    summarize,
+    summary_arrays,
+    summary_frame,
+)
 from .destination import PICTURE_SUFFIXES, check_destination
 from .grid import TiltOptions, make_grid
 from .output import save
@@ -21,7 +28,8 @@ def run_summary(
     check_destination("--out", out, (".csv", ".npz"), source.paths)
     check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
     levels = parse_levels(quantiles)
-    with source.open(tilts.priors.new, tilts.tilted()) as samples:
+    with source.open(tilts, joint=False) as samples:
+        check_summary_size(tilts.total(), samples, levels)
         grid, model = make_grid(samples, tilts), source.estimator(samples)
         banded = picture and tilts.priors.new and not len(levels)
         described = summarize(model, samples, grid, BAND if banded else levels)

@@ -15,7 +15,7 @@ from ..io._columns import checked_numbers, complete_rows, numeric_columns
 from ..io._files import read_table
 from ..io._messages import Message
 from ..io._table import Dialect, counted, name_key
-from .described import print_summary, summarize
+from .described import check_summary_size, print_summary, summarize
 from .destination import PICTURE_SUFFIXES, check_destination
 from .grid import Grid, TiltOptions, make_grid
 from .images import read_images
@@ -54,13 +54,13 @@ def run_sweep(
     sigmas, levels = parse_spec("--sigma", sigma_spec), parse_levels(quantiles)
     if (bad := (sigmas <= 0) | (sigmas > 1)).any():
         raise ValueError(f"--sigma must be above 0 and at most 1; found {sigmas[bad][0]:g}")
-    with source.open(options.priors.new) as samples:
-        tilts = make_grid(samples, options)
+    with source.open(options) as samples:
         d = len(samples.names)
         points = _read_points(points_path, source.dialect, samples) if points_path else None
         count = count_points(d, grid) if points is None else len(points)
-        _check_size((len(tilts.s), len(sigmas), count), d, out)
-        model = source.estimator(samples)
+        _check_size((options.total(), len(sigmas), count), d, out)
+        check_summary_size(options.total(), samples, levels)
+        tilts, model = make_grid(samples, options), source.estimator(samples)
         if points is None:
             points = default_points(model.draw(_DRAWS, rng=0), sigmas, grid)
         described = summarize(model, samples, tilts, levels)

@@ -1,8 +1,10 @@
 """Takes the columns of numbers and the complete rows from a table, and notes what it leaves out."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from .._runtime.types import Array
 from .._validation.checks import LARGEST_VALUE, listing
+from .._validation.reliability import ReliabilityWarning
 from ._messages import CHECK_LAYOUT, refusal
 from ._table import Table, as_text, counted, left_out, name_key
 
@@ -36,6 +39,36 @@ def numeric_columns(table: Table, taken: Collection[int] = ()) -> list[int]:
             names = [table.names[k] for k in kinds if kinds[k] == kind]
             table.notes.append(left_out(f"{kind} column", names))
     return columns
+
+
+def without_gaps(table: Table, columns: list[int], spared: Collection[int], nan: bool) -> list[int]:
+    """Leave out a sampler's columns that have an infinity, or with ``nan`` a missing value.
+
+    There a gap depends on the draw, so dropping its row would bias every other column.
+    """
+    if not (table.is_chain or table.like("lp__") or chain_column(table) is not None):
+        return columns
+    values = np.array([table.numbers(k) for k in columns])
+    values = values[:, ~np.isnan(values).all(axis=0)]
+    gaps = (~np.isfinite(values) if nan else np.isinf(values)).any(axis=1)
+    gaps &= ~np.isin(columns, list(spared))
+    if gaps.all() or not gaps.any():
+        return columns
+    names = [table.names[k] for k in compress(columns, gaps)]
+    table.notes.append(f"{left_out('column', names)}, where some draws have no finite value")
+    return list(compress(columns, ~gaps))
+
+
+def warn_of_divergences(count: int, total: int) -> None:
+    """Count the draws that ended a divergent trajectory."""
+    if count:
+        warnings.warn(
+            f"{count:,} of {total:,} draws are divergent, so the sampler may have missed part of "
+            "the posterior, which no error here can show; raise its target acceptance rate, or "
+            "reparameterise the model",
+            ReliabilityWarning,
+            stacklevel=4,
+        )
 
 
 def is_cobaya(table: Table) -> bool:

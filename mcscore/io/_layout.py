@@ -15,6 +15,7 @@ WHITESPACE = " "
 _SEPARATORS = {"\t": 1.0, ";": 1.0, "|": 1.0, ",": 0.7, WHITESPACE: 0.3}
 _NUMBER = re.compile(r"[-+−]?((\d+([.,]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))")
 _PLUMED_FIELDS = "#! FIELDS"
+_LAMMPS_BLOCKS = re.compile(r"#\s*Time[Ss]tep\s+Number-of-")
 _INTEGER = re.compile(r"[-+]?\d+")
 
 Line = tuple[int, str]  # with its number
@@ -52,6 +53,12 @@ def find_layout(
     source: str, head: dict[int, str], comments: dict[int, str], dialect: Dialect
 ) -> Layout:
     """Read the layout from a file's first lines, ``head``, and its comments, by number."""
+    for number, comment in comments.items():
+        if _LAMMPS_BLOCKS.match(comment):
+            raise ValueError(
+                f"{source}, row {number}: LAMMPS has written blocks of rows, each under its time "
+                "step and length; save one row for each step, as mode scalar does"
+            )
     sep = dialect.sep or _choose_separator(head, dialect.decimal)
     rows = {n: row for n, row in split_rows(head.items(), sep) if any(row)}
     if not rows:
@@ -87,6 +94,7 @@ def find_layout(
         if fields := {n: line for n, line in comments.items() if line.startswith(_PLUMED_FIELDS)}:
             return Layout(sep, _plumed_names(source, fields, width), top, min(fields), plumed=True)
         if names := _names_in_comment(comments.get(top - 1, ""), sep, len(rows[top])):
+            _check_same_names(source, {n: c for n, c in comments.items() if n > top}, sep, names)
             return Layout(sep, names, top, header=top - 1, guessed=dialect.header is None)
     has_header = dialect.header
     if has_header is None:
@@ -99,8 +107,9 @@ def find_layout(
     if not below:
         raise ValueError(f"{source} has no rows under its header")
 
-    names = [re.sub(r"^#(?=.)", "", rows[top][0]), *rows[top][1:]]
-    names = list(map(unescaped, names))
+    # A hash before the first name, as in OpenMM's header, keeps its quotation marks in the cell.
+    first = re.sub(r'^#(?:"(.*)"$|(?=.))', r"\1", rows[top][0])
+    names = list(map(unescaped, [first, *rows[top][1:]]))
     while len(names) > width and not names[-1]:
         names.pop()
     if len(names) == width - 1 and not any(columns[-1]):  # the rows end with a separator
@@ -224,6 +233,14 @@ def _plumed_names(source: str, fields: dict[int, str], width: int) -> Row:
         place = f"{source}, row {min(headers)}"
         raise refusal(f"{place}: FIELDS has {fault}; correct it, or pass ", NO_HEADER)
     return names
+
+
+def _check_same_names(source: str, comments: dict[int, str], sep: str, names: Row) -> None:
+    """Refuse a header that comes again with other columns, as Colvars writes after a restart."""
+    for number, comment in comments.items():
+        own = _names_in_comment(comment, sep, len(names))
+        if own and own != names and (own[0] == names[0] or set(own) == set(names)):
+            raise ValueError(f"{source}, row {number}: the columns change; split the file there")
 
 
 def _names_in_comment(comment: str, sep: str, width: int) -> Row:

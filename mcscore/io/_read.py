@@ -17,12 +17,13 @@ from ._columns import (
     draw_order,
     numeric_columns,
     unused_weights,
+    without_gaps,
 )
 from ._files import read_tables
 from ._table import make_dialect
 
 _LOG = logging.getLogger("mcscore.io")
-_MAY_WEIGHT = "is read as data; if it weights the rows,"
+_MAY_WEIGHT = "is not used as weights; if it weights the rows,"
 
 
 def read(
@@ -33,6 +34,7 @@ def read(
     encoding: str = "utf-8",
     skip: int = 0,
     header: bool | None = None,
+    columns: str | Iterable[str] | None = None,
 ) -> pd.DataFrame:
     """Read the columns of numbers from one file, or from several with the same columns.
 
@@ -42,7 +44,7 @@ def read(
     Parameters
     ----------
     paths : path or iterable of paths
-        Text tables, which may be compressed, CmdStan's output, Parquet, NetCDF, ``.npy`` or
+        Text tables, which may be compressed, Stan's output, Parquet, NetCDF, ``.npy`` or
         ``.npz``.
     sep : str, optional
         The separator in text: a character, ``"tab"`` or ``"space"``. By default it is worked out.
@@ -52,6 +54,10 @@ def read(
         Lines to pass over at the top.
     header : bool, optional
         Whether the first row names the columns. By default it is worked out.
+    columns : str or iterable of str, optional
+        The columns to read, in this order. Names match as on the command line, so ``"theta"``
+        stands for all its elements. Only a gap in one of these costs a row. By default, all that
+        hold numbers, but for those with gaps in a sampler's file.
 
     Returns
     -------
@@ -63,6 +69,11 @@ def read(
     ------
     ValueError
         If a file is faulty or ambiguous, with the row and the argument that would settle it.
+
+    Warns
+    -----
+    ReliabilityWarning
+        If the sampler marked some draws as divergent.
 
     Examples
     --------
@@ -78,18 +89,25 @@ def read(
         raise ValueError("paths is empty, so there is no file to read")
     dialect = make_dialect(sep, decimal, encoding, whole_number("skip", skip, 0), header)
     table = read_tables(files, dialect)
-    columns = numeric_columns(table)
-    values, rows = complete_rows(table, columns, checked_numbers(table, columns))
+    if columns is None:
+        chosen = without_gaps(table, numeric_columns(table), (), nan=True)
+    elif not (
+        chosen := table.find_all([columns] if isinstance(columns, str) else map(str, columns))
+    ):
+        raise ValueError("columns is empty, so there is nothing to read")
+    numbers = checked_numbers(table, chosen)
+    values, rows = complete_rows(table, chosen, numbers)
     chains = chain_labels(table, None, rows)
+    frame = pd.DataFrame(values, columns=[table.names[k] for k in chosen])
     for name, is_log in unused_weights(table):
         claim = "weights the rows, so" if (name, is_log) == defined_weights(table) else _MAY_WEIGHT
+        how = "pop it" if name in frame else "read it too,"
         table.notes.append(
-            f"column {name!r} {claim} pop it and pass it to the estimator as "
+            f"column {name!r} {claim} {how} and pass it to the estimator as "
             f"{'log_weights' if is_log else 'weights'}="
         )
     for note in table.notes:
         _LOG.warning("%s", note)
-    frame = pd.DataFrame(values, columns=[table.names[k] for k in columns])
     order = draw_order(table)
     if chains is not None or order is not None:
         chains = np.zeros(len(rows), int) if chains is None else chains

@@ -8,7 +8,7 @@ from ._table import Dialect, Table, counted
 from ._text import read_delimited
 
 _END_OF_WARMUP = "# Adaptation terminated"
-_SETTING = re.compile(r"\n# +(\w+) = (\w+)")
+_SETTING = re.compile(r"\n# *(\w+) ?= ?(\w+)")  # RStan writes no spaces
 _NOT_DRAWS = {
     "optimize": "the result of Stan's optimize method",
     "log_prob": "the densities and gradients of Stan's log_prob method",
@@ -28,13 +28,26 @@ def read_stan(source: str, text: str, dialect: Dialect) -> Table:
     if method == "variational":
         what, rows = "variational mean", _mean_row(table)
     else:
-        what, rows = "warm-up draw", _warmup_rows(table.frame.index, text, settings)
+        what, rows = "warm-up draw", _warmup_rows(table, text, settings)
     if len(rows) == len(table.frame):
         raise ValueError(
             f"{source} holds only {counted(len(rows), what)}; Stan stopped before it sampled"
         )
     table.skip(what, rows)
+    if method == "pathfinder":
+        _gather_copies(table)
     return table
+
+
+def _gather_copies(table: Table) -> None:
+    """Pathfinder resamples its draws. Side by side, copies count as a chain's repeats do."""
+    draws, distinct = pd.factorize(pd.util.hash_pandas_object(table.frame, index=False))
+    if len(distinct) < len(draws):
+        table.frame = table.frame.iloc[draws.argsort(kind="stable")]
+        table.notes.append(
+            f"{table.source}: the rows are copies of {counted(len(distinct), 'draw')}, "
+            "and each draw's are put together"
+        )
 
 
 def _mean_row(table: Table) -> pd.Index:
@@ -43,11 +56,14 @@ def _mean_row(table: Table) -> pd.Index:
     return table.frame.index[: 0 if is_draw else 1]
 
 
-def _warmup_rows(rows: pd.Index, text: str, settings: dict[str, str]) -> pd.Index:
+def _warmup_rows(table: Table, text: str, settings: dict[str, str]) -> pd.Index:
+    rows = table.frame.index
     if end := re.search(rf"^ *{_END_OF_WARMUP}", text, re.MULTILINE):
         return rows[rows <= text.count("\n", 0, end.start())]
-    if settings.get("save_warmup") in ("1", "true") and settings.get("algorithm") != "fixed_param":
-        return rows[
-            : -(-int(settings.get("num_warmup", len(rows))) // int(settings.get("thin", 1)))
-        ]
-    return rows[:0]
+    # A model with no parameters is run as fixed_param, whatever the settings say.
+    fixed = "accept_stat__" in table.names and "stepsize__" not in table.names
+    fixed |= "fixed_param" in (settings.get(key, "").lower() for key in ("algorithm", "sampler_t"))
+    if fixed or settings.get("save_warmup") not in ("1", "true"):
+        return rows[:0]
+    warmup = int(settings.get("num_warmup", settings.get("warmup", len(rows))))
+    return rows[: -(-warmup // int(settings.get("thin", 1)))]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ UNNAMED_INDEX = "index"
 FORMULA_STARTS = tuple("=+-@\t\r")
 # Cells that are neither numbers nor text, as Parquet can hold.
 _CELL_KINDS = {bytes: "binary", np.ndarray: "list", list: "list", dict: "record"}
+# What follows a name for an array's element, and in Stan for a tuple's slot or a complex part.
+_ELEMENT = r"(\.\d+|:\d+|\.real|\.imag|\[.+\])+"
 _WITH_COMMA = r"[-+]?[\d.\s']*\d,\d[\d,.]*([eE][-+]?\d+)?"
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "\\s+": " "}
 
@@ -49,9 +51,10 @@ def unescaped(name: str) -> str:
     return name[1:] if name.startswith("'") and name[1:].startswith(FORMULA_STARTS) else name
 
 
-def name_key(name: str) -> str:
+def name_key(name: str, cased: bool = False) -> str:
     """Reduce a name to what matters: not its case or padding, nor beta[1,2] against beta.1.2."""
-    plain = " ".join(unicodedata.normalize("NFKC", unescaped(name)).casefold().split())
+    plain = " ".join(unicodedata.normalize("NFKC", unescaped(name)).split())
+    plain = plain if cased else plain.casefold()
     return re.sub(r"\[([\d, ]+)\]$", lambda m: "." + m[1].replace(" ", "").replace(",", "."), plain)
 
 
@@ -79,6 +82,7 @@ class Table:
     bookkeeping: set[int] = field(default_factory=set)
     is_chain: bool = False  # whether each file is one, even without a column to say so
     not_samples: str | None = None  # what the rows are, if the file says that they are not draws
+    divergent: int = 0  # draws that are marked so, other than by a column
 
     def place(self, position: int) -> str:
         """Say where a row came from."""
@@ -101,14 +105,31 @@ class Table:
         return found[0]
 
     def like(self, name: str) -> list[int]:
-        """Give the positions of the columns whose names match loosely."""
-        return [k for k, own in enumerate(self.names) if name_key(own) == name_key(name)]
+        """Give the positions of the columns that match loosely, in the same case if any do."""
+        return self._matching(name, True) or self._matching(name, False)
 
     def elements(self, name: str) -> list[int]:
         """Give the position of a column, or else those of an array's: theta[1], theta[2]."""
-        pattern = re.compile(re.escape(name_key(name)) + r"((\.\d+)+|\[.+\])")
-        found = [k for k, own in enumerate(self.names) if pattern.fullmatch(name_key(own))]
-        return [self.find(name)] if self.like(name) or not found else found
+        if self._matching(name, True):
+            return [self.find(name)]
+        same, found = (self._matching(name, cased, _ELEMENT) for cased in (True, False))
+        keys = [name_key(self.names[k]) for k in found]
+        # Other cases are other arrays if they repeat an element, or have more or fewer axes.
+        if same and (len(set(keys)) < len(keys) or len({key.count(".") for key in keys}) > 1):
+            return same
+        return found if same or (found and not self.like(name)) else [self.find(name)]
+
+    def find_all(self, lists: Iterable[str]) -> list[int]:
+        """Find names separated by commas. A name may have commas of its own, as theta[1,2] does."""
+        found = []
+        for text in lists:
+            names = [text] if self.like(text) else re.split(r",(?![^\[]*\])", text)
+            found += [k for name in names for k in self.elements(name)]
+        return list(dict.fromkeys(found))
+
+    def _matching(self, name: str, cased: bool, suffix: str = "") -> list[int]:
+        pattern = re.compile(re.escape(name_key(name, cased)) + suffix)
+        return [k for k, own in enumerate(self.names) if pattern.fullmatch(name_key(own, cased))]
 
     def kind(self, k: int) -> str:
         """Say what a column holds: "numeric", perhaps with faults, "text", "empty" and so on."""
@@ -213,4 +234,6 @@ def join_tables(tables: list[Table]) -> Table:
     frame = pd.concat(frames, keys=[table.source for table in tables])
     bookkeeping = {k for k, name in enumerate(kept[0]) if first.find(name) in first.bookkeeping}
     chains = all(table.is_chain for table in tables)
-    return Table(first.source, kept[0], frame, first.decimal, notes, bookkeeping, chains)
+    joined = Table(first.source, kept[0], frame, first.decimal, notes, bookkeeping, chains)
+    joined.divergent = sum(table.divergent for table in tables)
+    return joined

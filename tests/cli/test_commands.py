@@ -2,6 +2,7 @@
 
 import errno
 import io
+import signal
 import sys
 
 import numpy as np
@@ -152,6 +153,9 @@ def test_bench_answers_agree(cli, data):
         ("sweep x.csv --columns a,b --grid 1000 --s 0:1:50 --out r.csv", "write .npz"),
         ("sample x.csv -n 5 --v a=1,2", "one value"),
         ("sample x.csv -n 5 --sigma-min 2", "--sigma-min"),
+        ("sample gone.csv -n 5 --smooth --steps 100000000", "the limit is 10,000,000"),
+        ("summary gone.csv --v a=0:1:1000 --s 0:1:1000", "1,000,000 tilts"),
+        ("summary x.csv --v a=0:1:99999 --quantiles 0:1:9999", "GiB"),
         ("sample x.csv -n 99999999999", "GiB"),
         ("roll x.csv --scores a --labels b", "labels must be"),
     ],
@@ -180,6 +184,22 @@ def test_failed_write_leaves_the_earlier_file(cli, data, tmp_path, monkeypatch, 
     assert cli("sweep", data, "--out", "r.npz").code == code
     assert (tmp_path / "r.npz").read_text() == "earlier"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["r.npz", "x.csv"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_draft(cli, data, tmp_path, monkeypatch, name):
+    stop = signal.Signals[name]
+
+    def stopped_midway(file, **arrays):
+        assert callable(signal.getsignal(stop))  # or it would end the tests
+        signal.raise_signal(stop)
+
+    monkeypatch.setattr(np, "savez", stopped_midway)
+    before = signal.signal(stop, signal.SIG_DFL)
+    code = cli("summary", data, "--out", "r.npz").code
+    assert signal.signal(stop, before) is signal.SIG_DFL and code == 128 + stop
+    assert [path.name for path in tmp_path.iterdir()] == ["x.csv"]
 
 
 def test_names_stay_text(cli, data):

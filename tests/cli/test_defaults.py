@@ -113,3 +113,23 @@ def test_a_name_like_a_formula_is_read_back(cli):
     assert Path("new.csv").read_text().startswith("'-logL,'b")
     assert list(mcscore.io.read("new.csv")) == ["-logL", "'b"]
     assert list(saved(cli, "summary", "new.csv", "--columns=-logL")["columns"]) == ["-logL"]
+
+
+def test_a_fill_value_does_not_set_the_units(cli):
+    frame = FRAME.assign(rare=1.0 * (np.arange(300) % 100 == 1), five=5.0)
+    filled = frame.copy()
+    filled.loc[7] = 1e20
+    filled.to_csv("x.csv", index=False)
+    rest = frame.drop(7)
+    found = saved(cli, "summary", "x.csv", "--standardize", "--v", "a=-0.5", "--independent")
+    assert_allclose(found["center"], rest.mean())
+    assert_allclose(found["scale"], rest.std(ddof=0).replace(0, 1))
+    assert_allclose(found["mean"][0], softmax(-0.5 * rest.a / rest.a.std(ddof=0)) @ rest)
+    two = ["x.csv", "--columns", "a,b", "--standardize"]
+    assert abs(saved(cli, "sweep", *two, "--grid", "3")["points"]).max() < 6
+    for smooth in ([], ["--smooth"]):
+        new = saved(cli, "sample", *two, "-n", "200", "--seed", "0", *smooth)["samples"]
+        assert_allclose(np.quantile(new, [0.16, 0.84], axis=0), [[9, 9], [11, 11]], atol=0.35)
+    np.save("images.npy", filled[["a", "b"]].to_numpy().reshape(-1, 2, 2))
+    found = saved(cli, "sweep", "images.npy", "--images", "--standardize", "--grid", "3")
+    assert_allclose(found["scale"], rest[["a", "b"]].to_numpy().std())

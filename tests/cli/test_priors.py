@@ -1,5 +1,7 @@
 """New priors, quantiles and chains on the command line."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from scipy.special import gammaln, softmax
 from scipy.stats import norm
 
 from mcscore import ScoreEstimator, naive
+from mcscore._cli import priors
 
 MU, LABELS = chains(np.random.default_rng(0), 0.8)
 P = np.random.default_rng(1).beta(5, 8, len(MU))
@@ -144,10 +147,49 @@ def test_a_bayes_factor_that_depends_on_a_bound_is_left_empty(cli, root, old, ne
 
 def test_draws_cannot_speak_for_what_a_uniform_prior_cut_off(cli):
     pd.DataFrame({"mu": MU[abs(MU) < 1]}).to_csv("y.csv", index=False)
-    priors = ["--prior", "mu=uniform(-1,1)", "--new-prior", "mu=uniform(-1,0.5:1.5:3)"]
-    run = cli("summary", "y.csv", *priors, "--independent", "--out", "s.npz")
+    changes = ["--prior", "mu=uniform(-1,1)", "--new-prior", "mu=uniform(-1,0.5:1.5:3)"]
+    run = cli("summary", "y.csv", *changes, "--independent", "--out", "s.npz")
     assert np.load("s.npz")["trusted"].ravel().tolist() == [True, True, False]
     assert "warning: the draws of mu stop at 1" in run.err
+
+
+def test_a_draw_that_was_rounded_to_a_bound(cli, rng):
+    p = np.append(1, rng.beta(8, 2, 999))
+    changes = ["--prior", "p=beta(2,2)", "--new-prior", "p=beta(3,3)"]
+    pd.DataFrame({"p": p}).to_csv("y.csv", index=False)
+    assert (
+        "1 draw of p at exactly 1 as rounded"
+        in cli("summary", "y.csv", *changes, "--out", "s.npz").err
+    )
+    assert_allclose(np.load("s.npz")["mean"], np.average(p, weights=p * (1 - p)), atol=1e-5)
+    pd.DataFrame({"p": p.round()}).to_csv("y.csv", index=False)
+    assert "check the family" in cli("summary", "y.csv", *changes).err
+
+
+def test_priors_on_names_that_differ_in_case(cli):
+    pd.DataFrame({"r": MU, "R": P}).to_csv("y.csv", index=False)
+    changes = "--prior R=flat --prior r=flat --new-prior r=normal(0,2) --new-prior R=exponential(1)"
+    cli("summary", "y.csv", *changes.split(), "--out", "s.npz")
+    assert_allclose(np.load("s.npz")["mean"][0], softmax(-(MU**2) / 8 - P) @ np.c_[MU, P])
+
+
+def test_log_ratios_take_little_more_than_their_size(monkeypatch):
+    monkeypatch.setattr(priors, "_BATCH_NUMBERS", 2**15)
+    changes = priors.parse_priors(["mu=normal(0,5)"], ["mu=normal(1,2:10:500)"])
+    grid = np.c_[np.ones(500), np.linspace(2, 10, 500)]
+    tracemalloc.start()
+    logs = priors._log_ratios(changes, grid, np.arange(500), 3 * MU[:, None])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.3 * logs.nbytes
+    assert_allclose(logs[:, -1], ratio(10))
+
+
+def test_sample_tilts_before_the_fit(cli, root):
+    draws = pd.read_csv(path := root / "data/eight_schools.csv")[["mu", "tau"]]
+    options = "--columns mu,tau --v tau=-1 --smooth -n 1500 --steps 30 --seed 0 --out p.npy"
+    cli("sample", path, *options.split())
+    assert_allclose(np.load("p.npy").mean(axis=0), softmax(-draws.tau) @ draws, rtol=0.06)
 
 
 def test_sweep_and_sample(cli):
@@ -189,6 +231,8 @@ def test_smoothing(cli):
         (["T.1.1", "t.2.1", "t.x"], ["T.1.1", "t.2.1"]),
         (["t[Choate]", "t[St. Paul's]", "t2"], ["t[Choate]", "t[St. Paul's]"]),
         (["t.1", "t", "t.2"], ["t"]),
+        (["t.1", "T.1", "T.2"], ["t.1"]),
+        (["t.1", "T.1.1", "T"], ["t.1"]),
     ],
 )
 def test_an_arrays_name_stands_for_its_elements(cli, rng, names, described):
@@ -238,6 +282,9 @@ def test_picture_is_in_the_priors_units(cli, monkeypatch):
         ("--prior nu=flat --new-prior nu=flat", "no column 'nu'"),
         ("--prior mu=exponential(1) --new-prior mu=flat", "mu has a draw of -"),
         ("--prior mu=flat --new-prior mu=normal(0:1:999,1:2:999)", "998,001 combinations"),
+        ("--prior mu=flat --new-prior mu=normal(0,1:9:100001)", "100,001 values, and the limit"),
+        ("--prior mu=flat --new-prior mu=normal(0,1:9:999) --v p=0:1:999", "998,001 tilts"),
+        ("--v mu=-1e308:1e308:3", "--v has -1e+308, and the limit is 1e+100"),
         ("--quantiles 5,95", "from 0 to 1"),
         ("--chain chain --independent", "not both"),
     ],
