@@ -55,7 +55,7 @@ def remote_samples(address: str, paths: list[Path], selection: Selection) -> Ite
             warn_of_divergences(int((marks > 0).sum()), len(marks))
         least = max(len(client.nthreads()), -(-values.size // _BLOCK_NUMBERS))
         values = values.rechunk((-(-len(values) // least), -1))
-        absent = absent_rows(table, roles, selection, values)
+        absent = client.persist(absent_rows(table, roles, selection, values))
         # Such a row stays in place, with no weight.
         log_weights = None
         if roles.weight or absent.any():

@@ -92,14 +92,18 @@ def ends_with_sums(table: Table) -> bool:
     """Say whether the last row holds the totals of the others, beyond any chance."""
     if len(table.frame) < _FEWEST_SUMMED:
         return False
-    x = np.array([table.readable(k) for k in range(len(table.names))])
-    x = np.nan_to_num(x[np.abs(x[:, -1]) <= LARGEST_VALUE], posinf=0, neginf=0)
-    above, last = x[:, :-1], x[:, -1]
-    with np.errstate(over="ignore", invalid="ignore"):  # such values are refused later
-        error = np.abs(last - above.sum(axis=1))
-        exact = error <= 1e-4 * np.abs(last)
-        # A spreadsheet adds up the values before it rounds them.
-        close = exact | (error <= 0.01 * np.linalg.norm(above, axis=1))
-    outside = np.abs(last) > 2 * np.abs(above).max(axis=1)
-    telling = (close & outside).any() or (exact & (last % 1 != 0)).sum() > 1
-    return bool(telling and 2 * close.sum() >= len(last))
+    columns = map(table.readable, range(len(table.names)))
+    filled = [_as_total(x[-1], x[:-1]) for x in columns if abs(x[-1]) <= LARGEST_VALUE]
+    close, outside, exact = np.reshape(filled, (-1, 3)).sum(axis=0)
+    return bool((outside or exact > 1) and 2 * close >= len(filled))
+
+
+def _as_total(last: float, above: Array) -> tuple[bool, bool, bool]:
+    """Say whether a value is near the sum, is also far beyond the terms, or has its decimals."""
+    above = above[np.abs(above) <= LARGEST_VALUE]
+    error = abs(last - above.sum())
+    exact = error <= 1e-4 * abs(last)
+    # A spreadsheet adds up the values before it rounds them.
+    close = exact or error <= 0.01 * np.linalg.norm(above)
+    outside = close and abs(last) > 2 * np.abs(above).max(initial=0) > 0
+    return bool(close), bool(outside), bool(exact and last % 1)

@@ -12,7 +12,7 @@ _LEGEND = re.compile(r'^@\s*s(\d+)\s+legend\s+"(.*)"', re.MULTILINE)
 
 def is_xvg(text: str) -> bool:
     """Know it by Grace's commands."""
-    return ("\n@" in text or text.startswith("@")) and _MARK.search(text) is not None
+    return "@" in text and _MARK.search(text) is not None
 
 
 def read_xvg(source: str, text: str, dialect: Dialect) -> Table:

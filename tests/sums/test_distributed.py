@@ -247,6 +247,18 @@ def test_a_parquet_index_as_a_column(client, cli, tmp_path, index, name):
     assert_allclose(np.load(out)["mean"][0], expected)
 
 
+def test_a_samplers_parquet_file(client, cli, tmp_path):
+    path, out = tmp_path / "t.parquet", tmp_path / "out.npz"
+    frame = pd.DataFrame({"a": X[:, 1], "gappy": np.where(X[:, 1] > 0, X[:, 0], np.nan)})
+    marks = {"draw": np.arange(5000), "divergent__": 1 * (np.arange(5000) >= 4993)}
+    frame.assign(**marks).to_parquet(path, row_group_size=2600)
+    arguments = ["summary", path, "--out", out, "--scheduler", client.scheduler.address]
+    assert "7 of 5,000 draws are divergent" in cli(*arguments).err
+    assert_allclose(np.load(out)["mean"][0], frame.mean())
+    frame.assign(chain=1, **marks).sample(frac=1, random_state=0).to_parquet(path)
+    assert "are shuffled" in cli(*arguments).err
+
+
 def test_quantities_and_ratios_of_unknown_sizes(client):
     x, kept = blocks(X), X[X[:, 1] > 0]
     x, local = x[x[:, 1] > 0], ScoreEstimator(kept)
