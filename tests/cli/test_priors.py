@@ -252,9 +252,8 @@ def test_picture_is_in_the_priors_units(cli, monkeypatch):
     expected = [[sigma, softmax(ratio(sigma)) @ MU * 3] for sigma in (2, 6, 10)]
     assert_allclose(means.lines[0].get_xydata(), expected)
     band = means.collections[1].get_paths()[0].vertices
-    low, high = (
-        ScoreEstimator(3 * MU).summary(log_ratio=ratio(2), quantiles=[0.05, 0.95]).quantiles[0]
-    )
+    model = ScoreEstimator(3 * MU, chains=LABELS)
+    low, high = model.summary(log_ratio=ratio(2), quantiles=[0.05, 0.95]).quantiles[0]
     assert_allclose(np.unique(band[band[:, 0] == 2, 1]), [low, high])
     assert [line.get_label() for line in density.lines] == [
         "before",
