@@ -63,9 +63,9 @@ class Source(NamedTuple):
 def build_estimator(samples: Samples) -> ScoreModel:
     """Build the model where the samples are."""
     options: dict[str, Any] = {"log_weights": samples.log_weights}
+    options["chains"] = False if samples.independent else samples.chains
     if isinstance(samples.x, np.ndarray):
-        options |= samples.pixel_units() | {"chains": samples.chains}
-        return ScoreEstimator(samples.x, copy=False, **options)
+        return ScoreEstimator(samples.x, copy=False, **options, **samples.pixel_units())
     from ..distributed import ShardedEstimator
 
     return ShardedEstimator(samples.x, **options)

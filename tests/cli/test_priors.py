@@ -104,9 +104,8 @@ def test_chains(cli):
     by_default = stderr()
     assert by_default == pytest.approx(3 * stderr("--independent"), rel=0.2)
     pd.read_csv("x.csv").rename(columns={"chain": "run"}).to_csv("x.csv", index=False)
-    assert stderr() == stderr("--independent") and stderr("--chain", "run") == pytest.approx(
-        by_default
-    )
+    assert stderr("--chain", "run") == pytest.approx(by_default)
+    assert stderr() == pytest.approx(by_default, rel=0.3)  # from the order of the rows
 
 
 @pytest.mark.parametrize("labels", [["chain", "iteration"], [".draw"]])
