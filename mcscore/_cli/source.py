@@ -1,18 +1,20 @@
 """Loads the samples that a command was given, and builds their estimator."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._models.estimator import ScoreEstimator
 from .._models.model import ScoreModel
 from .._validation.checks import listing
 from ..io._files import read_tables
 from ..io._table import Dialect, counted
+from .grid import TiltOptions
 from .images import image_samples
 from .output import tell_notes
-from .priors import Prior
 from .selection import Samples, Selection, local_samples
 
 
@@ -26,9 +28,12 @@ class Source(NamedTuple):
     images: bool = False
 
     @contextmanager
-    def open(self, priors: Sequence[Prior] = ()) -> Iterator[Samples]:
-        """Give the samples, in memory or on the cluster, and the columns of any ``priors``."""
-        selection = self.selection._replace(priors=tuple(prior.column for prior in priors))
+    def open(self, tilts: TiltOptions | None = None, joint: bool = True) -> Iterator[Samples]:
+        """Give the samples, in memory or on the cluster.
+
+        Unless ``joint``, a row needs only the columns that the ``tilts`` depend on.
+        """
+        selection = self.selection if tilts is None else tilts.needs(self.selection, joint)
         if self.images:
             if self.scheduler is not None:
                 raise ValueError("give --images or --scheduler, not both")
@@ -52,9 +57,15 @@ class Source(NamedTuple):
                 f"; in {counted(len(set(samples.chains)), 'chain')}, whose autocorrelation counts"
             )
         tell_notes([*samples.table.notes, f"using {used}"])
-        if self.scheduler is None:
-            options: dict[str, Any] = samples.pixel_units() | {"chains": samples.chains}
-            return ScoreEstimator(samples.x, log_weights=samples.log_weights, copy=False, **options)
-        from ..distributed import ShardedEstimator
+        return build_estimator(samples)
 
-        return ShardedEstimator(samples.x, log_weights=samples.log_weights)
+
+def build_estimator(samples: Samples) -> ScoreModel:
+    """Build the model where the samples are."""
+    options: dict[str, Any] = {"log_weights": samples.log_weights}
+    options["chains"] = False if samples.independent else samples.chains
+    if isinstance(samples.x, np.ndarray):
+        return ScoreEstimator(samples.x, copy=False, **options, **samples.pixel_units())
+    from ..distributed import ShardedEstimator
+
+    return ShardedEstimator(samples.x, **options)

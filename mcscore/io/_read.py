@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from .._validation.checks import whole_number
@@ -12,14 +13,17 @@ from ._columns import (
     chain_labels,
     checked_numbers,
     complete_rows,
-    note_sums,
+    defined_weights,
+    draw_order,
     numeric_columns,
     unused_weights,
+    without_gaps,
 )
 from ._files import read_tables
 from ._table import make_dialect
 
 _LOG = logging.getLogger("mcscore.io")
+_MAY_WEIGHT = "is not used as weights; if it weights the rows,"
 
 
 def read(
@@ -30,6 +34,7 @@ def read(
     encoding: str = "utf-8",
     skip: int = 0,
     header: bool | None = None,
+    columns: str | Iterable[str] | None = None,
 ) -> pd.DataFrame:
     """Read the columns of numbers from one file, or from several with the same columns.
 
@@ -39,7 +44,7 @@ def read(
     Parameters
     ----------
     paths : path or iterable of paths
-        Text tables, which may be compressed, CmdStan's output, Parquet, NetCDF, ``.npy`` or
+        Text tables, which may be compressed, Stan's output, Parquet, NetCDF, ``.npy`` or
         ``.npz``.
     sep : str, optional
         The separator in text: a character, ``"tab"`` or ``"space"``. By default it is worked out.
@@ -49,16 +54,26 @@ def read(
         Lines to pass over at the top.
     header : bool, optional
         Whether the first row names the columns. By default it is worked out.
+    columns : str or iterable of str, optional
+        The columns to read, in this order. Names match as on the command line, so ``"theta"``
+        stands for all its elements. Only a gap in one of these costs a row. By default, all that
+        hold numbers, but for those with gaps in a sampler's file.
 
     Returns
     -------
     pandas.DataFrame, shape (N, d)
         In float64. If the files have chains, its index has the levels ``chain`` and ``draw``.
+        The rows are in the files' order. If they were shuffled, ``draw`` gives the order drawn.
 
     Raises
     ------
     ValueError
         If a file is faulty or ambiguous, with the row and the argument that would settle it.
+
+    Warns
+    -----
+    ReliabilityWarning
+        If the sampler marked some draws as divergent.
 
     Examples
     --------
@@ -74,19 +89,29 @@ def read(
         raise ValueError("paths is empty, so there is no file to read")
     dialect = make_dialect(sep, decimal, encoding, whole_number("skip", skip, 0), header)
     table = read_tables(files, dialect)
-    columns = numeric_columns(table)
-    values, rows = complete_rows(table, columns, checked_numbers(table, columns))
+    if columns is None:
+        chosen = without_gaps(table, numeric_columns(table), (), nan=True)
+    elif not (
+        chosen := table.find_all([columns] if isinstance(columns, str) else map(str, columns))
+    ):
+        raise ValueError("columns is empty, so there is nothing to read")
+    numbers = checked_numbers(table, chosen)
+    values, rows = complete_rows(table, chosen, numbers)
     chains = chain_labels(table, None, rows)
-    note_sums(table, values, rows)
+    frame = pd.DataFrame(values, columns=[table.names[k] for k in chosen])
     for name, is_log in unused_weights(table):
+        claim = "weights the rows, so" if (name, is_log) == defined_weights(table) else _MAY_WEIGHT
+        how = "pop it" if name in frame else "read it too,"
         table.notes.append(
-            f"column {name!r} is read as data; if it weights the rows, pop it and pass it to the "
-            f"estimator as {'log_weights' if is_log else 'weights'}="
+            f"column {name!r} {claim} {how} and pass it to the estimator as "
+            f"{'log_weights' if is_log else 'weights'}="
         )
     for note in table.notes:
         _LOG.warning("%s", note)
-    frame = pd.DataFrame(values, columns=[table.names[k] for k in columns])
-    if chains is not None:
-        draws = frame.groupby(chains).cumcount()
+    order = draw_order(table)
+    if chains is not None or order is not None:
+        chains = np.zeros(len(rows), int) if chains is None else chains
+        places = pd.Series(rows if order is None else order.argsort()[rows])
+        draws = places.groupby(chains).rank().astype(int) - 1
         frame.index = pd.MultiIndex.from_arrays([chains, draws], names=["chain", "draw"])
     return frame

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,8 +15,11 @@ from ._messages import DECIMAL, DECIMAL_COMMA, SEP, SKIP, Message, refusal
 
 MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "+nan", "null", "none", "<na>", "#n/a", "#na"})
 UNNAMED_INDEX = "index"
+FORMULA_STARTS = tuple("=+-@\t\r")
 # Cells that are neither numbers nor text, as Parquet can hold.
 _CELL_KINDS = {bytes: "binary", np.ndarray: "list", list: "list", dict: "record"}
+# What follows a name for an array's element, and in Stan for a tuple's slot or a complex part.
+_ELEMENT = r"(\.\d+|:\d+|\.real|\.imag|\[.+\])+"
 _WITH_COMMA = r"[-+]?[\d.\s']*\d,\d[\d,.]*([eE][-+]?\d+)?"
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "\\s+": " "}
 
@@ -43,9 +46,15 @@ def make_dialect(
     return Dialect(sep, decimal, encoding, skip, header)
 
 
-def name_key(name: str) -> str:
+def unescaped(name: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    return name[1:] if name.startswith("'") and name[1:].startswith(FORMULA_STARTS) else name
+
+
+def name_key(name: str, cased: bool = False) -> str:
     """Reduce a name to what matters: not its case or padding, nor beta[1,2] against beta.1.2."""
-    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    plain = " ".join(unicodedata.normalize("NFKC", unescaped(name)).split())
+    plain = plain if cased else plain.casefold()
     return re.sub(r"\[([\d, ]+)\]$", lambda m: "." + m[1].replace(" ", "").replace(",", "."), plain)
 
 
@@ -73,6 +82,7 @@ class Table:
     bookkeeping: set[int] = field(default_factory=set)
     is_chain: bool = False  # whether each file is one, even without a column to say so
     not_samples: str | None = None  # what the rows are, if the file says that they are not draws
+    divergent: int = 0  # draws that are marked so, other than by a column
 
     def place(self, position: int) -> str:
         """Say where a row came from."""
@@ -95,14 +105,31 @@ class Table:
         return found[0]
 
     def like(self, name: str) -> list[int]:
-        """Give the positions of the columns whose names match loosely."""
-        return [k for k, own in enumerate(self.names) if name_key(own) == name_key(name)]
+        """Give the positions of the columns that match loosely, in the same case if any do."""
+        return self._matching(name, True) or self._matching(name, False)
 
     def elements(self, name: str) -> list[int]:
         """Give the position of a column, or else those of an array's: theta[1], theta[2]."""
-        pattern = re.compile(re.escape(name_key(name)) + r"((\.\d+)+|\[.+\])")
-        found = [k for k, own in enumerate(self.names) if pattern.fullmatch(name_key(own))]
-        return [self.find(name)] if self.like(name) or not found else found
+        if self._matching(name, True):
+            return [self.find(name)]
+        same, found = (self._matching(name, cased, _ELEMENT) for cased in (True, False))
+        keys = [name_key(self.names[k]) for k in found]
+        # Other cases are other arrays if they repeat an element, or have more or fewer axes.
+        if same and (len(set(keys)) < len(keys) or len({key.count(".") for key in keys}) > 1):
+            return same
+        return found if same or (found and not self.like(name)) else [self.find(name)]
+
+    def find_all(self, lists: Iterable[str]) -> list[int]:
+        """Find names separated by commas. A name may have commas of its own, as theta[1,2] does."""
+        found = []
+        for text in lists:
+            names = [text] if self.like(text) else re.split(r",(?![^\[]*\])", text)
+            found += [k for name in names for k in self.elements(name)]
+        return list(dict.fromkeys(found))
+
+    def _matching(self, name: str, cased: bool, suffix: str = "") -> list[int]:
+        pattern = re.compile(re.escape(name_key(name, cased)) + suffix)
+        return [k for k, own in enumerate(self.names) if pattern.fullmatch(name_key(own, cased))]
 
     def kind(self, k: int) -> str:
         """Say what a column holds: "numeric", perhaps with faults, "text", "empty" and so on."""
@@ -136,6 +163,15 @@ class Table:
             raise refusal(f"{self.place(stray[0])}: {fault}; ", self._advice(word, stray[0]))
         return numbers
 
+    def readable(self, k: int) -> Array:
+        """Give the numbers in a column, with NaN for every other cell."""
+        cells = self.frame.iloc[:, k]
+        if cells.dtype.kind in "iuf":
+            return self.numbers(k)
+        if self.kind(k) != "numeric":
+            return np.full(len(cells), np.nan)
+        return _parse(as_text(cells), self.decimal).to_numpy()
+
     def _advice(self, word: str, position: int) -> str:
         if self.decimal == "." and re.fullmatch(_WITH_COMMA, word):
             return Message("pass ", DECIMAL_COMMA, " for decimals, or remove thousands separators")
@@ -143,7 +179,7 @@ class Table:
             return Message("leave out ", DECIMAL_COMMA, " or remove thousands separators")
         if position == 0:
             return Message("correct it, delete a row of units, or pass over titles with ", SKIP)
-        return "correct it, or empty the cell to drop the row"
+        return "correct it, or empty the cell"
 
 
 def frame_table(source: str, frame: pd.DataFrame) -> Table:
@@ -198,4 +234,6 @@ def join_tables(tables: list[Table]) -> Table:
     frame = pd.concat(frames, keys=[table.source for table in tables])
     bookkeeping = {k for k, name in enumerate(kept[0]) if first.find(name) in first.bookkeeping}
     chains = all(table.is_chain for table in tables)
-    return Table(first.source, kept[0], frame, first.decimal, notes, bookkeeping, chains)
+    joined = Table(first.source, kept[0], frame, first.decimal, notes, bookkeeping, chains)
+    joined.divergent = sum(table.divergent for table in tables)
+    return joined

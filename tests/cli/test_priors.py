@@ -1,5 +1,7 @@
 """New priors, quantiles and chains on the command line."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from scipy.special import gammaln, softmax
 from scipy.stats import norm
 
 from mcscore import ScoreEstimator, naive
+from mcscore._cli import priors
 
 MU, LABELS = chains(np.random.default_rng(0), 0.8)
 P = np.random.default_rng(1).beta(5, 8, len(MU))
@@ -71,6 +74,9 @@ def test_table(cli):
         ("gamma(2,3)", np.log(9 * P) - 3 * P),
         ("beta(2,3)", np.log(12 * P * (1 - P) ** 2)),
         ("flat()", 0 * P),
+        ("halfnormal(2)", np.log(2) + norm.logpdf(P, 0, 2)),
+        ("halfcauchy(2)", np.log(4 / np.pi / (4 + P**2))),
+        ("uniform(-1,0.4)", np.where(P < 0.4, -np.log(1.4), -np.inf)),
     ],
 )
 def test_families_have_stans_parameters(cli, prior, logs):
@@ -98,9 +104,91 @@ def test_chains(cli):
     by_default = stderr()
     assert by_default == pytest.approx(3 * stderr("--independent"), rel=0.2)
     pd.read_csv("x.csv").rename(columns={"chain": "run"}).to_csv("x.csv", index=False)
-    assert stderr() == stderr("--independent") and stderr("--chain", "run") == pytest.approx(
-        by_default
+    assert stderr("--chain", "run") == pytest.approx(by_default)
+    assert stderr() == pytest.approx(by_default, rel=0.3)  # from the order of the rows
+
+
+@pytest.mark.parametrize("labels", [["chain", "iteration"], [".draw"]])
+def test_shuffled_draws_are_put_in_order(cli, labels):
+    frame = pd.read_csv("x.csv").assign(iteration=np.arange(4000) % 1000, **{".draw": range(4000)})
+    frame[[*labels, "mu"]].to_csv("y.csv", index=False)
+    frame[[*labels, "mu"]].sample(frac=1, random_state=0).to_csv("z.csv", index=False)
+    assert cli("summary", "z.csv").out == cli("summary", "y.csv").out
+    assert "order of their draws" in cli("summary", "z.csv").err
+
+
+def test_a_priors_column_counts_toward_the_ess(cli):
+    cli("summary", "x.csv", *NEW, "--out", "both.npz")
+    cli("summary", "x.csv", *NEW, "--columns", "p", "--s", "0,2", "--out", "one.npz")
+    both, one = np.load("both.npz"), np.load("one.npz")
+    assert_allclose(one["ess"][::2], both["ess"])
+    assert one["ess"].max() < 700 and one["v"].shape == one["mean"].shape == (6, 1)
+    assert_allclose(one["mean"][1], softmax(ratio(2) - P**2) @ P)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "factor"),
+    [
+        ("tau=halfcauchy(5)", "tau=exponential(0.2)", 0.204),
+        ("tau=cauchy(0,5)", "tau=exponential(0.2)", np.nan),
+        ("tau=cauchy(0,5)", "tau=normal(3,5)", np.nan),
+        ("tau=halfcauchy(5)", "tau=cauchy(0,5)", np.nan),
+        ("tau=cauchy(0,5)", "tau=cauchy(0,5)", 0),
+        ("mu=normal(0,5)", "mu=halfnormal(5)", np.log(2 * 0.91)),
+    ],
+)
+def test_a_bayes_factor_that_depends_on_a_bound_is_left_empty(cli, root, old, new, factor):
+    options = ["--columns", "tau", "--prior", old, "--new-prior", new, "--out", "s.csv"]
+    run = cli("summary", root / "data/eight_schools.csv", *options)
+    assert_allclose(pd.read_csv("s.csv")["log_normalizer"], factor, atol=0.005)
+    assert ("left empty" in run.err) == np.isnan(factor)
+
+
+def test_draws_cannot_speak_for_what_a_uniform_prior_cut_off(cli):
+    pd.DataFrame({"mu": MU[abs(MU) < 1]}).to_csv("y.csv", index=False)
+    changes = ["--prior", "mu=uniform(-1,1)", "--new-prior", "mu=uniform(-1,0.5:1.5:3)"]
+    run = cli("summary", "y.csv", *changes, "--independent", "--out", "s.npz")
+    assert np.load("s.npz")["trusted"].ravel().tolist() == [True, True, False]
+    assert "warning: the draws of mu stop at 1" in run.err
+
+
+def test_a_draw_that_was_rounded_to_a_bound(cli, rng):
+    p = np.append(1, rng.beta(8, 2, 999))
+    changes = ["--prior", "p=beta(2,2)", "--new-prior", "p=beta(3,3)"]
+    pd.DataFrame({"p": p}).to_csv("y.csv", index=False)
+    assert (
+        "1 draw of p at exactly 1 as rounded"
+        in cli("summary", "y.csv", *changes, "--out", "s.npz").err
     )
+    assert_allclose(np.load("s.npz")["mean"], np.average(p, weights=p * (1 - p)), atol=1e-5)
+    pd.DataFrame({"p": p.round()}).to_csv("y.csv", index=False)
+    assert "check the family" in cli("summary", "y.csv", *changes).err
+
+
+def test_priors_on_names_that_differ_in_case(cli):
+    pd.DataFrame({"r": MU, "R": P}).to_csv("y.csv", index=False)
+    changes = "--prior R=flat --prior r=flat --new-prior r=normal(0,2) --new-prior R=exponential(1)"
+    cli("summary", "y.csv", *changes.split(), "--out", "s.npz")
+    assert_allclose(np.load("s.npz")["mean"][0], softmax(-(MU**2) / 8 - P) @ np.c_[MU, P])
+
+
+def test_log_ratios_take_little_more_than_their_size(monkeypatch):
+    monkeypatch.setattr(priors, "_BATCH_NUMBERS", 2**15)
+    changes = priors.parse_priors(["mu=normal(0,5)"], ["mu=normal(1,2:10:500)"])
+    grid = np.c_[np.ones(500), np.linspace(2, 10, 500)]
+    tracemalloc.start()
+    logs = priors._log_ratios(changes, grid, np.arange(500), 3 * MU[:, None])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.3 * logs.nbytes
+    assert_allclose(logs[:, -1], ratio(10))
+
+
+def test_sample_tilts_before_the_fit(cli, root):
+    draws = pd.read_csv(path := root / "data/eight_schools.csv")[["mu", "tau"]]
+    options = "--columns mu,tau --v tau=-1 --smooth -n 1500 --steps 30 --seed 0 --out p.npy"
+    cli("sample", path, *options.split())
+    assert_allclose(np.load("p.npy").mean(axis=0), softmax(-draws.tau) @ draws, rtol=0.06)
 
 
 def test_sweep_and_sample(cli):
@@ -135,18 +223,6 @@ def test_smoothing(cli):
     assert "one value" in cli("sweep", "x.csv", *NEW, "--smooth").err
 
 
-@pytest.mark.parametrize("more", [[], ["--standardize"]])
-def test_notes_on_new_rows_unlike_the_files(cli, rng, more):
-    columns = {"size": rng.exponential(size=400), "count": rng.integers(50, 99, 400), "one": 1}
-    columns |= {"free": rng.normal(size=400)}
-    pd.DataFrame(columns).to_csv("y.csv", index=False)
-    run = cli("sample", "y.csv", "-n", "500", "--seed", "0", "--smooth", "--out", "p.npy", *more)
-    assert (
-        f"{(np.load('p.npy')[:, 0] < 0).sum()} of the new rows are negative in size, w" in run.err
-    )
-    assert "whole numbers in count; round" in run.err
-
-
 @pytest.mark.parametrize(
     ("names", "described"),
     [
@@ -154,6 +230,8 @@ def test_notes_on_new_rows_unlike_the_files(cli, rng, more):
         (["T.1.1", "t.2.1", "t.x"], ["T.1.1", "t.2.1"]),
         (["t[Choate]", "t[St. Paul's]", "t2"], ["t[Choate]", "t[St. Paul's]"]),
         (["t.1", "t", "t.2"], ["t"]),
+        (["t.1", "T.1", "T.2"], ["t.1"]),
+        (["t.1", "T.1.1", "T"], ["t.1"]),
     ],
 )
 def test_an_arrays_name_stands_for_its_elements(cli, rng, names, described):
@@ -173,9 +251,8 @@ def test_picture_is_in_the_priors_units(cli, monkeypatch):
     expected = [[sigma, softmax(ratio(sigma)) @ MU * 3] for sigma in (2, 6, 10)]
     assert_allclose(means.lines[0].get_xydata(), expected)
     band = means.collections[1].get_paths()[0].vertices
-    low, high = (
-        ScoreEstimator(3 * MU).summary(log_ratio=ratio(2), quantiles=[0.05, 0.95]).quantiles[0]
-    )
+    model = ScoreEstimator(3 * MU, chains=LABELS)
+    low, high = model.summary(log_ratio=ratio(2), quantiles=[0.05, 0.95]).quantiles[0]
     assert_allclose(np.unique(band[band[:, 0] == 2, 1]), [low, high])
     assert [line.get_label() for line in density.lines] == [
         "before",
@@ -195,6 +272,7 @@ def test_picture_is_in_the_priors_units(cli, monkeypatch):
         ("--prior mu=normal(0)", "the form mu=normal(mu,sigma)"),
         ("--prior mu=normal(0,sd)", "the form mu=normal(mu,sigma), where each is a number"),
         ("--prior mu=normal(0,-1)", "sigma is positive"),
+        ("--prior mu=uniform(2,1)", "low is under high"),
         ("--new-prior mu=flat", "mu needs a --prior too"),
         ("--prior mu=flat", "mu needs a --new-prior too"),
         ("--prior mu=normal(0,1:2:2) --new-prior mu=flat", "one value"),
@@ -202,6 +280,9 @@ def test_picture_is_in_the_priors_units(cli, monkeypatch):
         ("--prior nu=flat --new-prior nu=flat", "no column 'nu'"),
         ("--prior mu=exponential(1) --new-prior mu=flat", "mu has a draw of -"),
         ("--prior mu=flat --new-prior mu=normal(0:1:999,1:2:999)", "998,001 combinations"),
+        ("--prior mu=flat --new-prior mu=normal(0,1:9:100001)", "100,001 values, and the limit"),
+        ("--prior mu=flat --new-prior mu=normal(0,1:9:999) --v p=0:1:999", "998,001 tilts"),
+        ("--v mu=-1e308:1e308:3", "--v has -1e+308, and the limit is 1e+100"),
         ("--quantiles 5,95", "from 0 to 1"),
         ("--chain chain --independent", "not both"),
     ],
