@@ -7,7 +7,6 @@ test rows, at the threshold that gives the target rate there.
 
 import argparse
 import copy
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mcscore import ReliabilityWarning, roll
+from mcscore import roll
 from mcscore.roll.torch import RollLoss
 
 ABALONE = Path(__file__).parent.parent / "data" / "abalone.csv"
@@ -110,8 +109,6 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=200)
     options = parser.parse_args()
-    # The defaults' gradient often vanishes, which is part of what is being measured.
-    warnings.simplefilter("ignore", ReliabilityWarning)
     print(f"True-positive rate at a false-positive rate of {ALPHA}, ± its standard error")
     for kind, build in MODELS.items():
         means = []

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from ._batch import NEGATIVE, POSITIVE, Batch, both_classes, check_alphas
 # A loss above the first is stuck if moving the threshold by a bandwidth changes it by under the
 # second: every score of the other class is then some 14 bandwidths away.
 _GOOD_LOSS, _LEAST_SLOPE = 0.1, 1e-6
+# In training, a loss is stalling if, at its present slope, moving the threshold to the median error
+# would mend under this many times α(1 − α) of it. Scores with no skill give about 3.
+_STALLING = 0.1
 # It holds no figures, so that Python shows it once in a loop.
 _VANISHED = (
     "the ROLL gradient has vanished, since one class has no score near the threshold; set "
@@ -131,8 +135,12 @@ def loss_and_doubt(
     normalize: str,
     fix: str,
     weights: Any,
+    training: bool = False,
 ) -> tuple[LossResult, Warning | None]:
-    """Do as `loss` does, but leave any warning to the caller."""
+    """Do as `loss` does, but leave any warning to the caller.
+
+    In ``training``, wider kernels make up for a gradient that a rule's bandwidths let vanish.
+    """
     alphas, single = check_alphas(alpha)
     rule, smoothing = check_options(bandwidth, smoothing, normalize, fix)
     batch = both_classes(scores, labels, weights, NEGATIVE if fix == "fpr" else POSITIVE)
@@ -145,6 +153,10 @@ def loss_and_doubt(
     widths = check_width("bandwidth", h0 * smoothing), check_width("bandwidth", h1 * smoothing)
     own_h, other_h = widths if fix == "fpr" else widths[::-1]
     value, slope, grad, thresholds = batch.loss(alphas, own_h, other_h)
+    stuck = value > _GOOD_LOSS and slope < _LEAST_SLOPE
+    if training and isinstance(rule, str) and value > _GOOD_LOSS:
+        grad += _from_afar(batch, alphas, fmean(thresholds), slope / other_h / value)
+        stuck = False
     if normalize == "full" and deviation:
         grad -= _through_scale(batch, grad, deviation)
     result = LossResult(
@@ -155,7 +167,6 @@ def loss_and_doubt(
         rules=(rule0, rule1),
         scale=scale,
     )
-    stuck = value > _GOOD_LOSS and slope < _LEAST_SLOPE
     return result, ReliabilityWarning(_VANISHED) if stuck else None
 
 
@@ -173,6 +184,29 @@ def check_options(
     if len(pair) != 2:
         raise ValueError(f"bandwidth must be a rule, a number or a pair; found {bandwidth!r}")
     return (check_width("bandwidth", pair[0]), check_width("bandwidth", pair[1])), smoothing
+
+
+def _from_afar(batch: Batch, alphas: list[float], threshold: float, rate: float) -> Array | float:
+    """Give the gradient under kernels that reach the errors, as far as the loss is stalling.
+
+    ``rate`` is the share of the loss that is mended by moving the threshold one unit.
+    """
+    scores, weights = batch.members(-batch.side)
+    gaps = (scores - threshold) * batch.side
+    if not (errors := gaps > 0).any():
+        return 0.0
+    reach = check_width(
+        "bandwidth", _median(gaps[errors], None if weights is None else weights[errors])
+    )
+    lack = 1 - rate * reach / (_STALLING * fmean(alpha * (1 - alpha) for alpha in alphas))
+    return lack * batch.loss(alphas, reach, reach)[2] if lack > 0 else 0.0
+
+
+def _median(x: Array, weights: Array | None) -> float:
+    """Give the lower median."""
+    order = x.argsort()
+    totals = np.cumsum(np.ones(len(x)) if weights is None else weights[order])
+    return x.item(order[totals.searchsorted(totals[-1] / 2)])
 
 
 def _through_scale(batch: Batch, grad: Array, deviation: float) -> Array:

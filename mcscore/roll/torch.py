@@ -17,8 +17,12 @@ class RollLoss(torch.nn.Module):
     """The smoothed miss rate at a fixed false-positive rate, to train a classifier with.
 
     It takes any float type on any device, and computes in float64 on the CPU. A batch with only
-    one class gives 0 with a zero gradient, and a warning the first time. A vanished gradient also
-    warns once. Asking for a second derivative raises a `RuntimeError`.
+    one class gives 0 with a zero gradient, and a warning the first time. Asking for a second
+    derivative raises a `RuntimeError`.
+
+    Its value is that of `mcscore.roll.loss`. So is its gradient, unless a bandwidth rule lets that
+    fade while the loss is above 0.1. The gradient under wider kernels is then added, so that
+    training cannot stall. Fixed bandwidths are never widened: they warn once instead.
 
     Parameters
     ----------
@@ -94,7 +98,7 @@ class RollLoss(torch.nn.Module):
     ) -> tuple[torch.Tensor, torch.Tensor, Warning | None]:
         try:
             result, doubt = loss_and_doubt(
-                scores, labels, self.alpha, weights=weights, **self._options()
+                scores, labels, self.alpha, weights=weights, training=True, **self._options()
             )
         except OneClassError as error:
             message = f"{error}; such batches give no gradient, so use larger or stratified ones"

@@ -1,5 +1,7 @@
 """RollLoss under PyTorch's compiler, transforms and mixed precision."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -98,10 +100,58 @@ def test_autocast_gives_float32_and_finite_scaled_gradients(dtype):
 
 
 def test_each_warning_is_given_once():
-    criterion, scores = RollLoss(), FEATURES[:, 0] - 30 * LABELS
+    criterion, scores = RollLoss(bandwidth=0.3), FEATURES[:, 0] - 30 * LABELS
     with pytest.warns(UserWarning) as caught:
         for _ in range(2):
             criterion(scores, LABELS)
             criterion(scores, torch.zeros(60))
     assert [warning.category for warning in caught] == [ReliabilityWarning, UserWarning]
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def trained_rate(apart, start, weights=None, optimizer=torch.optim.Adam, rate=0.05, **options):
+    """Give the true-positive rate after training, and that of the best direction."""
+    features, labels = np.random.default_rng(0).standard_normal((1000, 2)), np.arange(1000) < 100
+    features[labels, 0] += apart
+    parameters = torch.tensor(start, dtype=torch.float64, requires_grad=True)
+    steps, criterion = optimizer([parameters], lr=rate), RollLoss(0.05, **options)
+    for _ in range(120):
+        steps.zero_grad()
+        criterion(torch.from_numpy(features) @ parameters, labels, weights).backward()
+        steps.step()
+    return [roll.tpr_at_fpr(labels, features @ w) for w in (parameters.detach().numpy(), [1, 0])]
+
+
+@pytest.mark.parametrize("start", [[-0.7, 0.1], [-0.3, -0.6], [-2, 0]])
+@pytest.mark.parametrize(
+    ("apart", "options"),
+    [
+        (6, {}),
+        (2, {}),
+        (50, {"bandwidth": "silverman"}),
+        (6, {"fix": "fnr"}),
+        (6, {"weights": np.random.default_rng(1).exponential(size=1000)}),
+        (6, {"optimizer": torch.optim.SGD, "rate": 2}),
+    ],
+)
+def test_training_recovers_from_a_wrong_way_start(apart, start, options):
+    found, best = trained_rate(apart, start, **options)
+    assert found >= best - 0.03
+
+
+@pytest.mark.parametrize("fix", ["fpr", "fnr"])
+@pytest.mark.parametrize("size", [1e-6, 1, 1e6])
+def test_only_a_stalling_gradient_is_changed(fix, size, rng):
+    labels = np.arange(2000) < 400
+    for apart in (-20, -4, 0, 1, 3, 20):
+        scores = torch.tensor(size * rng.normal(apart * labels), requires_grad=True)
+        (value := RollLoss(fix=fix)(scores, labels)).backward()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ReliabilityWarning)
+            plain, grad = roll.loss(scores, labels, fix=fix), scores.grad.numpy()
+        assert value.item() == plain.value
+        assert (grad[labels] <= 0).all() and (grad[~labels] >= 0).all()
+        if apart < 0:
+            assert grad[~labels].sum() * size * -apart > 0.01
+        else:
+            np.testing.assert_array_equal(grad, plain.grad)
