@@ -26,7 +26,7 @@ class Fit(NamedTuple):
 
     weights: Array  # (K,)
     means: Array  # (K, d)
-    roots: Array  # (K, d, d): lower triangular square roots of the covariances
+    roots: Array  # (K, d, d): square roots of the covariances, lower triangular for a `Fitter`
 
 
 class Fitter:
@@ -82,6 +82,10 @@ class Fitter:
     def log_densities(self, fit: Fit, threads: int | None) -> Array:
         """Give a fit's log density at each sample, less d·log √2π."""
         return self._expect(fit, threads, moments=False).ravel()[: len(self.x)]
+
+    def counts(self, fit: Fit, threads: int | None) -> Array:
+        """Give the weight of the samples that each component accounts for."""
+        return self._expect(fit, threads, moments=True)[:, 0, 0]
 
     def _expect(self, fit: Fit, threads: int | None, moments: bool) -> Array:
         """Give each component's Σ share·(1, x)(1, x)ᵀ, or else the log densities."""

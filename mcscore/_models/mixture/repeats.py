@@ -6,30 +6,65 @@ import numpy as np
 
 from ..._runtime.types import Array
 
-# A row with over this many times the usual number of copies is an atom of the distribution.
-_ATOM = 10
+# A row with over this many times the usual number of copies is no ordinary row.
+_UNUSUAL = 10
+# An atom of the distribution has at least this many copies. Fewer may be one record, entered again.
+_FEWEST_COPIES = 25
+# A sampler can stick for long, so an atom also has this share of the rows, or is unusual squared.
+_LEAST_SHARE = 0.01
 
 
-class Distinct(NamedTuple):
-    """Rows that each say something new, in the order drawn."""
+class Rows(NamedTuple):
+    """Weighted rows, in the order drawn."""
 
     x: Array  # (n, d)
     shares: Array  # (n,)
-    evidence: Array  # (n,): the shares, with each atom's cut down to an ordinary row's
+    atoms: Array  # (n,): whether a row is on an atom, and so is no one's own record
+
+    def where(self, chosen: Array) -> "Rows":
+        """Give some of the rows, with shares that add up to 1."""
+        shares = self.shares[chosen]
+        return Rows(self.x[chosen], shares / shares.sum(), self.atoms[chosen])
+
+    def merged(self) -> tuple["Rows", Array]:
+        """Keep the first of each set of equal rows, with all their weight, and count the copies."""
+        first, which, copies = _equal_rows(self.x)
+        order = first.argsort()
+        shares = np.bincount(which, self.shares)[order]
+        return Rows(self.x[first[order]], shares, self.atoms[first[order]]), copies[order]
+
+
+class Distinct(NamedTuple):
+    """Rows that each say something new."""
+
+    rows: Rows
+    evidence: Array  # (n,): the shares, with each unusual row's cut down to an ordinary row's
     steps: Array  # (d,): the spacing of the grid that all rows are on, or 0
 
 
-def distinct_rows(x: Array, shares: Array) -> Distinct:
-    """Keep the first of each set of equal rows, with all their weight, unless on a grid."""
+def find_atoms(x: Array) -> Array:
+    """Mark the rows that have more copies than repeating would explain."""
+    _, which, copies = _equal_rows(x)
+    usual = np.median(copies)
+    if usual >= len(copies):  # a few values, each met again and again
+        return (copies >= _FEWEST_COPIES)[which]
+    least = np.clip(_LEAST_SHARE * len(x), _UNUSUAL * usual, _UNUSUAL**2 * usual)
+    return (copies >= max(least, _FEWEST_COPIES))[which]
+
+
+def distinct_rows(rows: Rows) -> Distinct:
+    """Merge equal rows, unless they are on a grid."""
+    merged, copies = rows.merged()
+    if 2 * len(copies) < len(rows.x) and (steps := _grid(merged.x, len(rows.x))).any():
+        return Distinct(rows, rows.shares, steps)
+    evidence = merged.shares * np.minimum(_UNUSUAL * np.median(copies) / copies, 1)
+    return Distinct(merged, evidence, np.zeros(rows.x.shape[1]))
+
+
+def _equal_rows(x: Array) -> tuple[Array, Array, Array]:
+    """Give each set of equal rows' first row, each row's set, and each set's size."""
     rows = np.ascontiguousarray(x + 0.0).view(np.dtype((np.void, 8 * x.shape[1])))[:, 0]
-    _, first, which, copies = np.unique(rows, True, True, True)
-    shares = shares / shares.sum()
-    if 2 * len(first) < len(x) and (steps := _grid(x[first], len(x))).any():
-        return Distinct(x, shares, shares, steps)
-    order = first.argsort()
-    shares, copies = np.bincount(which, shares)[order], copies[order]
-    evidence = shares * np.minimum(_ATOM * np.median(copies) / copies, 1)
-    return Distinct(x[first[order]], shares, evidence, np.zeros(x.shape[1]))
+    return np.unique(rows, True, True, True)[1:]
 
 
 def _grid(x: Array, count: int) -> Array:

@@ -11,18 +11,27 @@ from ..._runtime.progress import progress_bar
 from ..._runtime.threads import LONGEST_TASK_NS, run, usable_cores
 from ..._runtime.types import Array
 from ..._sums.bulk import far_off
+from .blurring import FEWEST_ROWS, blurred
 from .em import Fit, Fitter
-from .repeats import Distinct, distinct_rows
+from .repeats import Distinct, Rows, distinct_rows, find_atoms
 from .rotations import MOST_NUMBERS, check_size, principal_root
+from .runs import count_runs, sort_keys
 
-# Every fifth run of rows is held out. Runs keep most correlated rows on one side of the split.
-_RUNS, _HELD_OUT = 25, 5
+# Every fifth run of rows is held out.
+_HELD_OUT = 5
 # Fits that are averaged to judge a size, and in the end. Averaging cancels much of what each has
 # made up, so an average can afford more components than one fit can.
 _JUDGED, _AVERAGED = 4, 16
 # The search ends after this many doublings with no gain, or at this size.
 _PATIENCE, _MOST_COMPONENTS = 2, 256
 _BROAD = 1e-3
+# Far-off rows need have nothing in common, so it takes more of them to make a distribution.
+_FEWEST_FAR_ROWS = 2 * FEWEST_ROWS
+# An outlier has this share of the variance along its direction, and is this many deviations out.
+_OUTLIER_SHARE, _OUTLIER_DISTANCE = 0.1, 6
+
+# Fits rows with at most so many components, or gives None if one Gaussian is the best.
+_Way = Callable[[Rows, int | None], Fit | None]
 
 
 class Mixture(NamedTuple):
@@ -42,51 +51,99 @@ def fit_mixture(
     progress: bool,
 ) -> Mixture | None:
     """Fit points (n, d), in the order drawn. Give None if one Gaussian is the best."""
-    far = far_off(x).any(axis=1)
+    by_em = partial(_fit_by_em, rng=rng, threads=threads, progress=progress)
+    fit = _fit_far_apart(Rows(x, shares / shares.sum(), find_atoms(x)), components, by_em, rng)
+    return None if fit is None else Mixture(*fit)
+
+
+def _fit_far_apart(
+    rows: Rows, size: int | None, fit_bulk: _Way, rng: np.random.Generator
+) -> Fit | None:
+    """Fit far-off rows apart, since whitening by a covariance that they swamp flattens the bulk."""
+    far = np.asarray(far_off(rows.x).any(axis=1))
     if far.all() or not far.any():
-        return _fit(x, shares, components, rng, threads, progress)
-    # Whitening by a covariance that far-off rows swamp would flatten the bulk, so they go apart.
-    parts, far_share = [], shares[far].sum() / shares.sum()
-    few = components and min(max(round(far_share * components), 1), components - 1)
-    rest = components and few and components - few
-    for rows, size, way in [(~far, rest, _fit), (far, few, fit_mixture)]:
-        own = shares[rows] / shares[rows].sum()
-        center, root, *_ = _whiten(x[rows], own)
-        fit = None if size == 1 else way(x[rows], own, size, rng, threads, progress)
-        weights, means, roots = fit or (np.ones(1), center[None], root[None])
-        roots = np.pad(roots, [(0, 0), (0, 0), (0, x.shape[1] - roots.shape[2])])
-        parts.append((weights * shares[rows].sum(), means, roots))
-    return Mixture(*map(np.concatenate, zip(*parts, strict=True)))
+        return fit_bulk(rows, size)
+    bulk, outside, share = rows.where(~far), rows.where(far), rows.shares[far].sum()
+    far_size = size and min(max(round(share * size), 1), size - 1)
+    thin_far = _rests_on_few(outside, _FEWEST_FAR_ROWS)
+    # The bulk is the part nearer 0, so it may be the few rows.
+    thin_bulk = not thin_far and _is_few(bulk)
+    fit_far = _one_each if thin_far else partial(_fit_far_apart, fit_bulk=fit_bulk, rng=rng)
+    parts = [
+        _part(bulk, rows.shares[~far].sum(), size and far_size and size - far_size, fit_bulk),
+        _part(outside, share, far_size, fit_far),
+    ]
+    return _joined(parts, [thin_bulk, thin_far], rng)
 
 
-def _fit(
-    x: Array,
-    shares: Array,
-    components: int | None,
-    rng: np.random.Generator,
-    threads: int | None,
-    progress: bool,
-) -> Mixture | None:
-    rows = distinct_rows(x, shares)
-    center, root, whitener, white = _whiten(rows.x, rows.shares)
+def _rests_on_few(rows: Rows, fewest: int) -> bool:
+    """Say whether the weight is on under ``fewest`` records, by Kish's effective size."""
+    merged, _ = rows.merged()
+    return bool(fewest * np.square(merged.shares[~merged.atoms]).sum() > 1 + 1e-9)
+
+
+def _is_few(rows: Rows) -> bool:
+    """Say whether there are only a few records, whatever their weights."""
+    return not rows.atoms.any() and len(rows.merged()[1]) < FEWEST_ROWS
+
+
+def _one_each(rows: Rows, size: int | None) -> Fit | None:
+    """Give each row a component with no width, if there is room. One for all would be too wide."""
+    (x, shares, _), _ = rows.merged()
+    if len(x) > (size or min(_MOST_COMPONENTS, MOST_NUMBERS // x.shape[1] ** 2)):
+        return None
+    return Fit(shares, x, np.zeros((*x.shape, 0)))
+
+
+def _part(rows: Rows, share: float, size: int | None, way: _Way) -> Fit:
+    """Fit rows that have this share of the weight, with square roots that can be joined."""
+    if size == 1 or (fit := way(rows, size)) is None:
+        center, root, *_ = _whiten(rows.x, rows.shares)
+        fit = Fit(np.ones(1), center[None], root[None])
+    padding = [(0, 0), (0, 0), (0, rows.x.shape[1] - fit.roots.shape[2])]
+    return Fit(share * fit.weights, fit.means, np.pad(fit.roots, padding))
+
+
+def _joined(parts: list[Fit], thin: list[bool], rng: np.random.Generator) -> Fit:
+    """Join the parts, and blur those that rest on a few rows."""
+    whole = Fit(*map(np.concatenate, zip(*parts, strict=True)))
+    return blurred(whole, np.repeat(thin, [len(part.weights) for part in parts]), rng)
+
+
+def _fit_by_em(
+    rows: Rows, size: int | None, rng: np.random.Generator, threads: int | None, progress: bool
+) -> Fit | None:
+    distinct = distinct_rows(rows)
+    x, shares, atoms = distinct.rows
+    center, root, whitener, white = _whiten(x, shares)
     if not white.shape[1]:
         return None
     # A value on a grid stands for its whole cell, so no component may be narrower than that.
-    fitter = partial(_fitter, white, rows, whitener.T * (rows.steps**2 / 12) @ whitener)
+    fitter = partial(_fitter, white, distinct, whitener.T * (distinct.steps**2 / 12) @ whitener)
     most = min(MOST_NUMBERS // x.shape[1] ** 2, len(white))
     with progress_bar(progress, "Fitting", 1) as advance:
-        sizes = [] if components is None else [min(components, len(white))]
-        if not sizes:
-            best = _best_size(fitter, rows.evidence, most, rng, threads, lambda: advance(0.01))
+        if size is None:
+            held, tick = _held_out(distinct, white), partial(advance, 0.01)
+            best = _best_size(fitter, held, distinct.evidence[held], most, rng, threads, tick)
             if best == 1:
                 advance(1)
                 return None
             sizes = _sizes_around(best, most)
+        else:
+            sizes = [min(size, max(np.sum(~atoms) // FEWEST_ROWS + np.sum(atoms), 1))]
         check_size(sum(sizes), x.shape[1])
-        fits = _fit_each(fitter(np.s_[:]), sizes, rng, threads, lambda: advance(0.7 / len(sizes)))
+        whole = fitter(np.s_[:])
+        fits = _fit_each(whole, sizes, rng, threads, lambda: advance(0.7 / len(sizes)))
         advance(1)
-    weights, means, roots = map(np.concatenate, zip(*fits, strict=True))
-    return Mixture(weights / len(fits), center + means @ root.T, root @ roots)
+    # By Kish's effective size again, with the samples shared among each fit's components.
+    squares = Fitter(white, np.where(atoms, 0, whole.weights**2))
+    thin = np.concatenate(
+        [whole.counts(f, threads) ** 2 < FEWEST_ROWS * squares.counts(f, threads) for f in fits]
+    )
+    if thin.all():
+        return None
+    weights, means, roots = blurred(Fit(*map(np.concatenate, zip(*fits, strict=True))), thin, rng)
+    return Fit(weights / len(fits), center + means @ root.T, root @ roots)
 
 
 def _whiten(x: Array, shares: Array) -> tuple[Array, Array, Array, Array]:
@@ -99,28 +156,40 @@ def _whiten(x: Array, shares: Array) -> tuple[Array, Array, Array, Array]:
     return x[shares.argmax()] + mean, root, whitener, gaps @ whitener
 
 
-def _fitter(white: Array, rows: Distinct, floor: Array, some: Array | slice) -> Fitter:
-    evidence = rows.evidence[some]
-    return Fitter(
-        white[some], rows.shares[some] * (evidence.sum() / np.square(evidence).sum()), floor
-    )
+def _fitter(white: Array, distinct: Distinct, floor: Array, some: Array | slice) -> Fitter:
+    shares, evidence = distinct.rows.shares[some], distinct.evidence[some]
+    return Fitter(white[some], shares * (evidence.sum() / np.square(evidence).sum()), floor)
+
+
+def _held_out(distinct: Distinct, white: Array) -> Array:
+    """Mark the rows that judge a size."""
+    (x, shares, _), evidence = distinct.rows, distinct.evidence
+    if (keys := sort_keys(x)).all():
+        free = x[:, :0]
+    else:
+        free = _whiten(x[:, ~keys], shares)[3] if keys.any() else white
+    # Runs have equal parts of the weight, so that uneven weights leave some on either side.
+    places = (np.cumsum(evidence) - evidence / 2) / evidence.sum()
+    held = (places * count_runs(free, bool(keys.any()))).astype(int) % _HELD_OUT == _HELD_OUT // 2
+    # The final fit has to make room for an outlier, so the fits that are judged must too.
+    squares = np.square(white).sum(axis=1)
+    far = squares > _OUTLIER_DISTANCE**2 + 2 * white.shape[1]  # an ordinary row has about d
+    return held & ~(far & (shares * squares > _OUTLIER_SHARE))
 
 
 def _best_size(
     fitter: Callable[[Array], Fitter],
-    evidence: Array,
+    held: Array,
+    votes: Array,
     most: int,
     rng: np.random.Generator,
     threads: int | None,
     done: Callable[[], None],
 ) -> int:
     """Double the size while the likelihood of held-out samples grows by more than its error."""
-    # Runs have equal parts of the weight, so that uneven weights leave some on either side.
-    places = (np.cumsum(evidence) - evidence / 2) / evidence.sum()
-    held = (places * _RUNS).astype(int) % _HELD_OUT == _HELD_OUT // 2
     if held.all() or not held.any():
         return 1
-    training, judge, votes = fitter(~held), fitter(held), evidence[held]
+    training, judge = fitter(~held), fitter(held)
     most = min(most, _MOST_COMPONENTS, int(training.weights.sum() / (judge.x.shape[1] + 2)))
 
     def likelihoods(size: int) -> Array:
