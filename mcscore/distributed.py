@@ -37,7 +37,7 @@ from ._validation.checks import (
     check_one_each,
     check_some_weight,
 )
-from ._validation.labels import check_names, unlabel
+from ._validation.labels import check_names, own_log_weights, unlabel
 
 __all__ = ["ShardedEstimator"]
 
@@ -97,6 +97,8 @@ class ShardedEstimator(SampleModel):
             check_sample_shape(samples.shape, None)
             own = Labels(samples.shape[1:], own_names, rows)
             origin = origin_of(given, chains, own, len(samples))
+        if weights is None and log_weights is None:
+            log_weights = own_log_weights(given)
         labels = own._replace(names=check_names(own_names if names is None else names, own.event))
         sizes, gradients = samples.chunks[0], grad_log_p is not None
 

@@ -29,7 +29,7 @@ from .._validation.checks import (
     positive_number,
     whole_number,
 )
-from .._validation.labels import Labelled, check_names, unlabel
+from .._validation.labels import Labelled, check_names, own_log_weights, unlabel
 from .._validation.reliability import ReliabilityWarning
 from . import inputs, pooled
 from .arguments import check_sample_shape, check_units, origin_of, resolve_settings, weighted_store
@@ -49,7 +49,8 @@ class ScoreEstimator(SampleModel):
         They are kept in their own type, so 8-bit images take a byte a pixel. A DataFrame gives
         names too. Draws from xarray or ArviZ are flattened to (N, d), chain by chain.
     weights, log_weights : array_like, shape (N,), optional
-        One or the other, in any normalisation. A sample of zero weight is absent.
+        One or the other, in any normalisation. A sample of zero weight is absent. By default they
+        are taken from an index level ``log_weight``.
     grad_log_p : array_like, shape (N,) + event, optional
         ∇log p at the samples, as a control variate. It changes ``denoised``, ``score``,
         ``noise`` and ``stderr`` only.
@@ -114,6 +115,8 @@ class ScoreEstimator(SampleModel):
         values, own_names, rows = unlabel("samples", samples)
         points, units = as_real("samples", values), check_units(scale, shift)
         own, gradients = Labels(points.shape[1:], own_names, rows), None
+        if weights is None and log_weights is None:
+            log_weights = own_log_weights(samples)
         labels = own._replace(names=check_names(own_names if names is None else names, own.event))
         if grad_log_p is not None:
             gradients = align("grad_log_p", grad_log_p, own, rows=0, columns=True).values

@@ -19,7 +19,7 @@ from .._tilts.weighted import WeightedSamples
 from .._validation import shapes
 from .._validation.alignment import Labels, align
 from .._validation.checks import as_real, check_finite, check_logs, first_offender
-from .._validation.labels import Labelled, chain_codes, unlabel
+from .._validation.labels import Labelled, chain_codes, own_log_weights, unlabel
 from .arguments import origin_of, weighted_store
 from .inputs import by_name
 
@@ -41,6 +41,8 @@ def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Origin, Array]:
     for k, part in enumerate(parts):
         if names and part.names and set(part.names) != set(names):
             raise ValueError(f"set {k} has the names {part.names}, but set 0 has {names}")
+        if own_log_weights(sets[k]) is not None:
+            raise ValueError(f"set {k} has weights, which pooling cannot use; resample it first")
         like = Labels(np.shape(parts[0].values)[1:], names)
         values = align(f"set {k}", part, like, rows=0, columns=True).values
         arrays.append(check_finite(f"set {k}", as_real(f"set {k}", values)))

@@ -53,7 +53,11 @@ def _fails(x: Array, gradients: Array, weights: Array, ordered: Array) -> Array:
     failing = _clear(_by_batch(weighted) * spread[:, None], weights.sum(), *_IN_BULK)
     edge = min(_EDGE_ROWS, count // 4)
     # A ramp has its ends at two ranks, and is 0 at this share of the way between them.
-    for first, last, zero in [(count // 50, -1 - count // 50, 0.5), (0, edge, 1), (-1 - edge, -1, 0)]:
+    for first, last, zero in [
+        (count // 50, -1 - count // 50, 0.5),
+        (0, edge, 1),
+        (-1 - edge, -1, 0),
+    ]:
         low, high = ordered[:, first, None], ordered[:, last, None]
         f = np.minimum(np.maximum(x, low), high)
         slopes = _by_batch((f == x) * weights)

@@ -128,6 +128,13 @@ def divergences(samples: Any) -> int:
     )
 
 
+def own_log_weights(samples: Any) -> Array | None:
+    """Give the log weights that a table has as a level of its index, as `io.read` leaves them."""
+    if is_table(samples) and "log_weight" in samples.index.names:
+        return samples.index.get_level_values("log_weight").to_numpy()
+    return None
+
+
 def _has_groups(value: Any) -> bool:
     return is_a(value, "xarray", "DataTree") or type(value).__name__ == "InferenceData"
 

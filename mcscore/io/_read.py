@@ -23,7 +23,6 @@ from ._files import read_tables
 from ._table import make_dialect
 
 _LOG = logging.getLogger("mcscore.io")
-_MAY_WEIGHT = "is not used as weights; if it weights the rows,"
 
 
 def read(
@@ -63,6 +62,7 @@ def read(
     -------
     pandas.DataFrame, shape (N, d)
         In float64. If the files have chains, its index has the levels ``chain`` and ``draw``.
+        If their format defines weights, it has the level ``log_weight``, which estimators use.
         The rows are in the files' order. If they were shuffled, ``draw`` gives the order drawn.
 
     Raises
@@ -99,11 +99,13 @@ def read(
     values, rows = complete_rows(table, chosen, numbers)
     chains = chain_labels(table, None, rows)
     frame = pd.DataFrame(values, columns=[table.names[k] for k in chosen])
+    defined = defined_weights(table)
     for name, is_log in unused_weights(table):
-        claim = "weights the rows, so" if (name, is_log) == defined_weights(table) else _MAY_WEIGHT
-        how = "pop it" if name in frame else "read it too,"
         table.notes.append(
-            f"column {name!r} {claim} {how} and pass it to the estimator as "
+            f"column {name!r} weights the rows, so its logarithm is the index level log_weight"
+            if (name, is_log) == defined
+            else f"column {name!r} is not used as weights; if it weights the rows, "
+            f"{'pop it' if name in frame else 'read it too,'} and pass it to the estimator as "
             f"{'log_weights' if is_log else 'weights'}="
         )
     for note in table.notes:
@@ -114,4 +116,9 @@ def read(
         places = pd.Series(rows if order is None else order.argsort()[rows])
         draws = places.groupby(chains).rank().astype(int) - 1
         frame.index = pd.MultiIndex.from_arrays([chains, draws], names=["chain", "draw"])
+    if defined:
+        weights = table.numbers(table.find(defined[0]))[rows]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = pd.Index(weights if defined[1] else np.log(weights), name="log_weight")
+        frame = frame.set_index(logs, append=True)
     return frame

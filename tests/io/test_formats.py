@@ -212,7 +212,7 @@ def test_weights_that_a_format_defines(write, cli, caplog):
             assert_allclose(np.load("out.npz")["mean"][0, -2:], np.average(X, 0, weights))
             assert "weights the rows, as" in run.err and "weight" not in run.out
         caplog.clear()
-        assert len(read("t.txt")) == 24 and "weights the rows, so pop it" in caplog.text
+        assert len(read("t.txt")) == 24 and "the index level log_weight" in caplog.text
 
 
 def test_parquet_columns_that_are_not_numbers_or_text(reads, cli):

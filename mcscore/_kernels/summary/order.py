@@ -1,7 +1,6 @@
 """Sums by block that show whether rows depend on their order."""
 
 from ..._runtime.jit import kernel
-from ..._runtime.reference import refer
 from ..._runtime.types import Array
 from ..score.samples import Samples, values_at
 
@@ -20,7 +19,6 @@ def clipped_sums(
 
     z is a value's distance from ``center``, cut off at ``reach``.
     """
-    samples = refer(samples)
     for position in range(len(blocks)):
         x, sums = values_at(samples, position, spare)[first:], out[blocks[position]]
         plain, sizes, squares = sums[0], sums[1], sums[2]
