@@ -55,7 +55,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/dev.installed: pyproject.toml setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q $(TORCH) -e '.[bench]' ruff==0.17.8 mypy==2.5.0 scikit-learn build
+	$(BIN)/python -m pip install -q $(TORCH) -e '.[bench]' ruff==0.17.8 mypy==2.5.0 scikit-learn polars build
 	touch $@ $(VENV)/test.installed $(VENV)/plot.installed
 
 $(VENV)/%.installed: pyproject.toml setup.cfg | $(BIN)/python

@@ -499,7 +499,7 @@ class ScoreModel(ABC):
         check_finite("mean", np.where(np.isnan(target), 0, target))
         start = self.tilt(s=s)
         source, target = start._backend.distribution, np.broadcast_to(target, self.event_shape)
-        v = solve_for_mean(source.moments, target.ravel(), source.box, self.names)
+        v = solve_for_mean(source, target.ravel(), self.names)
         return start.tilt(v.reshape(self.event_shape))
 
     def sample(

@@ -30,7 +30,7 @@ _HELD_NUMBERS = 2**19
 # A sample whose share is this far under 1, in logarithms, has none in float64.
 _NO_WEIGHT = 745
 # A mean is measured again if its rounding is this share of its error. Each pass gains 15 digits.
-_ROUGH, _MOST_PASSES = 1e-6, 12
+_ROUGH, _MOST_PASSES = 1e-9, 12
 
 
 class Weighing(NamedTuple):
@@ -118,7 +118,9 @@ def _errors(
         found, mean = sums.reduce(measure, partial(_combine, longest)), weighing.found.mean
         # A mean is rounded to the size of the values, which a rare event's chance is far below.
         rounding = found.powers[:, FIRST]
-        rough = (rounding**2 > _ROUGH**2 * found.powers[:, SQUARES]) & (mean + rounding != mean)
+        rough = (rounding**2 > _ROUGH**2 * found.powers[:, SQUARES]) & (
+            mean + rounding / 16 != mean
+        )
         if not (tails and rough.any()):
             break
         weighing = weighing._replace(found=weighing.found._replace(mean=mean + rough * rounding))

@@ -4,7 +4,6 @@ It minimises the convex function A(v) − v·target, where A is the log normalis
 is the tilted mean less the target, and the Hessian is the tilted covariance.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,6 +12,7 @@ from .._runtime.types import Array
 from .._validation.checks import check_square
 from .._validation.labels import Names
 from .newton import Local, minimize
+from .summary import Distribution
 
 # A mixture can have any mean, and its steps are cheap, so it gets many more.
 _MOST_STEPS, _MOST_UNBOUNDED_STEPS = 300, 20_000
@@ -21,15 +21,10 @@ _CONVERGED, _ACCEPTED = 1e-11, 1e-7
 # It starts again if the spread has shrunk by this factor. Each start gains 11 digits.
 _SHRUNK, _MOST_STARTS = 100, 12
 
-Moments = Callable[[Array, Array], tuple[float, Array, Array]]
 
-
-def solve_for_mean(moments: Moments, target: Array, box: Array, names: Names | None) -> Array:
-    """Give v, which is 0 where ``target`` is NaN.
-
-    ``moments(v, columns)`` gives the KL divergence, the mean and some coordinates' covariance
-    under v, and ``box`` bounds the support.
-    """
+def solve_for_mean(source: Distribution, target: Array, names: Names | None) -> Array:
+    """Give v, which is 0 where ``target`` is NaN."""
+    box = source.box
     constant = (box[0] == box[1]) & np.isclose(box[0], target, rtol=1e-12, atol=0)
     fixed = np.flatnonzero(~np.isnan(target) & ~constant)
     for k in fixed:
@@ -43,7 +38,11 @@ def solve_for_mean(moments: Moments, target: Array, box: Array, names: Names | N
     if not len(fixed):
         return v
     check_square("tilt_to_mean", len(fixed), "fixed coordinates")
-    bounded, (_, mean, covariance) = np.isfinite(box).all(), moments(v, fixed)
+    bounded, (_, mean, covariance) = np.isfinite(box).all(), source.moments(v, fixed)
+    # Beside a far-off value, a miss that is tiny for the spread may be large for the bulk.
+    reach = np.abs((source.samples.sums.bulk if bounded and source.samples else box) - target).max(
+        axis=0
+    )[fixed]
     # The search is in units of the spread, or of the distance if that is far more. A tilt that
     # takes the weight from far-off values shrinks both, so it starts again in the new ones.
     unit = np.full(len(fixed), np.inf)
@@ -52,12 +51,15 @@ def solve_for_mean(moments: Moments, target: Array, box: Array, names: Names | N
         if (now > unit / _SHRUNK).all():
             break
         unit, rounding = now, 4 * np.spacing(np.abs(target[fixed])) / now
-        measure = partial(_measure, moments, target, fixed, unit)
+        measure = partial(_measure, source, target, fixed, unit)
         steps = _MOST_STEPS if bounded else _MOST_UNBOUNDED_STEPS
-        scaled, (_, gradient, _) = minimize(measure, v[fixed] * unit, _CONVERGED + rounding, steps)
+        share = np.minimum(reach / unit, 1)
+        tolerance = _CONVERGED * share + rounding
+        scaled, (_, gradient, _) = minimize(measure, v[fixed] * unit, tolerance, steps)
         v[fixed] = scaled / unit
-        _, mean, covariance = moments(v, fixed)
-        if not (reached := (np.abs(gradient) <= _ACCEPTED + rounding).all()):
+        _, mean, covariance = source.moments(v, fixed)
+        reached = (np.abs(gradient) <= _ACCEPTED * share + rounding).all()
+        if not (reached or (reach < unit).any()):
             break
     if reached:
         return v
@@ -70,10 +72,12 @@ def solve_for_mean(moments: Moments, target: Array, box: Array, names: Names | N
     )
 
 
-def _measure(moments: Moments, target: Array, fixed: Array, unit: Array, scaled: Array) -> Local:
+def _measure(
+    source: Distribution, target: Array, fixed: Array, unit: Array, scaled: Array
+) -> Local:
     v = np.zeros(len(target))
     v[fixed] = scaled / unit
-    kl, mean, covariance = moments(v, fixed)
+    kl, mean, covariance = source.moments(v, fixed)
     miss = (mean - target)[fixed]
     # A(v) = v·mean − KL, and this form does not cancel for data far from the origin.
     return v[fixed] @ miss - kl, miss / unit, covariance / np.outer(unit, unit)

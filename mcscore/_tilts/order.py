@@ -21,6 +21,8 @@ from .chains import Chains
 _FALSE_ALARMS = 1e-3
 # The most batches, and the factor from each number of them to the next, down to the fewest.
 _MOST_BATCHES, _MERGED, _FEWEST_BATCHES = 1024, 4, 12
+# Wide samples get fewer, so that batches × values is about this at most.
+_HELD_NUMBERS = 2**15
 # Each batch has at least this many rows.
 _SHORTEST_BATCH = 4
 # Values are cut off at this many of the bulk's spreads, so that a few cannot decide.
@@ -31,10 +33,11 @@ _MEETINGS = 3
 
 def depends_on_order(sums: Sums, bounds: Array, columns: slice) -> bool:
     """Test some of the values, within each of the sets of rows between ``bounds``."""
-    chains = Chains(bounds, blocks=min(_MOST_BATCHES, math.ceil(bounds[-1] / _SHORTEST_BATCH)))
+    _, center, spread = sums.reduce(partial(_bulk, columns), partial(min, key=itemgetter(0)))
+    most = np.clip(_HELD_NUMBERS // len(center), _MERGED * _FEWEST_BATCHES, _MOST_BATCHES)
+    chains = Chains(bounds, blocks=min(most, math.ceil(bounds[-1] / _SHORTEST_BATCH)))
     if chains.size < _FEWEST_BATCHES:
         return False
-    _, center, spread = sums.reduce(partial(_bulk, columns), partial(min, key=itemgetter(0)))
     add = partial(_by_block, chains, columns, center, _REACH * spread)
     totals, sizes = sums.reduce(add, _combine)
     # Each set is centred and scaled apart, since pooled ones differ.

@@ -45,12 +45,12 @@ def broadcast_shapes(**shapes: Shape) -> Shape:
 
 def level_shape(name: str, shape: Shape, u: Shape, event_axes: int) -> Shape:
     """Give a noise level's shape without the axes that only line it up with the event's."""
-    if not event_axes or len(shape) < 2:
+    if not (event_axes and shape):
         return shape
     if set(shape[-event_axes:]) == {1}:
         return shape[:-event_axes] if len(shape) == len(u) else shape
     like_u = all(n in (1, m) for n, m in zip(shape[::-1], u[::-1], strict=False))
-    if like_u and len(u) - event_axes < len(shape) <= len(u):
+    if like_u and max(len(u) - event_axes, 1) < len(shape) <= len(u):
         raise ValueError(
             f"{name} is one number for each query, not for each coordinate; found shape {shape} "
             f"for u of shape {u}"

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from mcscore import ScoreEstimator
 from mcscore.io import read
 
 X = np.random.default_rng(0).standard_normal((24, 2))
@@ -213,6 +214,8 @@ def test_weights_that_a_format_defines(write, cli, caplog):
             assert "weights the rows, as" in run.err and "weight" not in run.out
         caplog.clear()
         assert len(read("t.txt")) == 24 and "the index level log_weight" in caplog.text
+        found = ScoreEstimator(read("t.txt", columns=["a", "b"])).log_weights
+        assert_allclose(np.exp(found), weights / weights.sum())
 
 
 def test_parquet_columns_that_are_not_numbers_or_text(reads, cli):

@@ -17,7 +17,7 @@ WIDE = 50_000
 def test_fill_values_leave_a_summary_alone(fill, count):
     x = np.random.default_rng(0).standard_normal(1000)
     plain, filled = (
-        ScoreEstimator(a).summary(v=1, s=1, of=np.c_[a, a], quantiles=0.3)
+        ScoreEstimator(a, chains=False).summary(v=1, s=1, of=np.c_[a, a], quantiles=0.3)
         for a in (x, np.append(x, [fill] * count))
     )
     assert_allclose(filled.mean, 0.4607, atol=5e-5)
@@ -68,7 +68,7 @@ def test_fill_values_leave_float32_moments_alone(d, rng):
 @pytest.mark.parametrize("fills", [[1e20], [-9999], [-9999, 1e20] * 300])
 def test_fill_values_leave_a_fit_alone(fills, components, rng):
     x = rng.standard_normal((2000, 2)) + rng.choice([-2, 2], (2000, 1))
-    model = ScoreEstimator(np.vstack([x, np.outer(fills, [1, 1])]))
+    model = ScoreEstimator(np.vstack([x, np.outer(fills, [1, 1])]), chains=False)
     fit, tilt = model.smooth(components), {"v": [1, 0], "s": 1}
     assert_allclose(fit.summary(**tilt).mean, model.summary(**tilt).mean, atol=0.06)
     assert_allclose(fit.weights @ fit.means, model.samples.mean(axis=0))
@@ -88,7 +88,7 @@ def test_standardizing_beside_a_fill_value_has_a_note(cli, tmp_path, rng):
         header="a",
         comments="",
     )
-    assert "far-off values set the scale of a" in " ".join(
+    assert "measures a without its far-off values" in " ".join(
         cli("summary", path, "--standardize").err.split()
     )
 

@@ -129,3 +129,17 @@ def test_detail_far_below_the_spread(rng):
     assert_allclose(np.percentile(points, [16, 84]), np.percentile(bulk, [16, 84]), atol=0.08)
     points = GaussianMixture([[0], [1000]], [[[0.01]]] * 2).sample(4000, rng=0)
     assert points[points < 500].std() == pytest.approx(0.1, rel=0.05)
+
+
+@pytest.mark.parametrize("convention", ["vp", "ve", "flow"])
+@pytest.mark.parametrize(("center", "spread"), [(4200, 800), (0, 300), (50, 0.5), (0, 1e-4)])
+@pytest.mark.parametrize("hidden", [False, True])
+def test_data_of_any_size_need_no_scale(convention, center, spread, hidden):
+    model = GaussianMixture([center], variances=[spread**2])
+    alpha = {"vp": lambda s: (1 - s * s) ** 0.5, "ve": lambda s: 1, "flow": lambda s: 1 - s}[
+        convention
+    ]
+    f = (lambda u, sigma: model.denoise(u, sigma, alpha=alpha(sigma))) if hidden else model.denoise
+    noise = np.array([-1.0, 0, 1, -2, 2])
+    points = reverse_diffusion(f, 5, convention=convention, noise=noise)
+    assert_allclose((points - center) / spread, noise, atol=0.03)

@@ -11,13 +11,15 @@ import threading
 import time
 
 import dask.array as da
+import labelled
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, KilledWorker, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 
-from mcscore import ScoreEstimator
+from mcscore import ReliabilityWarning, ScoreEstimator
 from mcscore._sums.dask import map_reduce
 from mcscore._sums.local import LocalSums
 from mcscore._sums.store import SampleStore
@@ -350,3 +352,46 @@ def test_a_call_that_always_kills_its_worker_is_given_up(client, monkeypatch, tm
             model._sharded.reduce(crash, list)
         assert (tmp_path / "crashes").read_text() == "xx"
         assert_allclose(model.denoise(U[0], 1), X.mean(axis=0))
+
+
+@pytest.mark.parametrize("form", ["grid", "columns"])
+def test_labels_in_any_order(client, form, rng):
+    import dask.dataframe as dd
+
+    def lazy(form):
+        draws = labelled.in_any_order(form, rng)
+        return draws.chunk(chain=1) if form == "grid" else dd.from_pandas(draws, npartitions=3)
+
+    logs, ratio = lazy("grid")["mu"] / 9, -(labelled.in_any_order("table", rng)["mu"] ** 2) / 9
+    with ShardedEstimator(lazy(form), log_weights=logs) as model:
+        found = model.summary(v={"tau": 0.1, "mu": 0.2}, log_ratio=ratio, of=lazy("columns"))
+        labelled.assert_same_summary(found, labelled.EXPECTED)
+
+
+def test_frames_go_by_name(client, rng):
+    import dask.dataframe as dd
+
+    local = pd.DataFrame(rng.standard_normal((2000, 2)) * [1, 3], columns=["a", "b"])
+    frame = dd.from_pandas(local, npartitions=2)
+    with ShardedEstimator(frame, grad_log_p=(-frame / [1, 9])[["b", "a"]]) as model:
+        assert_allclose(model.score([1, 1], 0.3), [-1, -0.121], atol=0.02)
+    with ShardedEstimator(frame) as model:
+        assert_same(
+            model.reweight(frame.a).summary(), ScoreEstimator(local).reweight(local.a).summary()
+        )
+        weights = model.reweight(frame.a).log_weights
+    assert_allclose(weights.compute(), ScoreEstimator(local, log_weights=local.a).log_weights)
+
+
+def test_rows_in_order_and_a_fill(client, rng):
+    x = lfilter([0.19**0.5], [1, -0.9], rng.standard_normal((2, 6000))).T
+    x[4000] = 1e20
+    local = ScoreEstimator(x).tilt([0.2, -0.3])
+    with ShardedEstimator(da.from_array(x, (2500, 2))) as whole, pytest.warns(ReliabilityWarning):
+        for ask in [
+            lambda m: m.summary(quantiles=[0.2, 0.5]),
+            lambda m: m.evaluate(U[:6], [1, 0.9, 0.5] * 2, stderr=True, exclude=9),
+        ]:
+            assert_same(ask(whole.tilt([0.2, -0.3])), ask(local))
+    with ShardedEstimator(da.from_array(x, (2500, 2)), chains=False) as whole:
+        assert whole.summary(s=1e-3).stderr.max() < 0.015

@@ -80,7 +80,10 @@ def test_against_arviz(name):
 @pytest.mark.parametrize(("count", "length"), [(4, 1000), (3, 40_000), (5000, 20)])
 def test_chains_in_any_order(count, length, rng):
     x, labels = chains(rng, 0.8, count, length)
-    found, plain = ScoreEstimator(x, chains=labels).summary(), ScoreEstimator(x).summary()
+    found, plain = (
+        ScoreEstimator(x, chains=labels).summary(),
+        ScoreEstimator(x, chains=False).summary(),
+    )
     time = 9 - 40 * (1 - 0.8**length) / length  # of a whole chain's sum
     assert found.stderr == pytest.approx(np.sqrt(time) * plain.stderr, rel=0.2)
     assert found.ess == pytest.approx(len(x) / time, rel=0.3) and found.mean == plain.mean

@@ -67,7 +67,12 @@ def test_a_sweep_over_log_ratios_stays_factored(routes, rng):
 @pytest.mark.parametrize("gradients", [False, True])
 def test_summary(d, gradients, rng):
     x, logs, ratios = problem(d, rng)
-    model = ScoreEstimator(x, log_weights=logs, grad_log_p=-x if gradients else None).tilt(0.1)
+    model = ScoreEstimator(
+        x,
+        log_weights=logs,
+        grad_log_p=-x * np.arange(1, d + 1) ** 2 if gradients else None,
+        chains=False,
+    ).tilt(0.1)
     found, base = (
         model.summary(s=[0, 0.3, 0.1], log_ratio=ratios),
         softmax(logs + 0.1 * x.sum(axis=1)),

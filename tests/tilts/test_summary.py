@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import COVARIANCES, MEANS, MIXTURE, WEIGHTS, tilted_components
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from mcscore import GaussianMixture, ScoreEstimator
 
@@ -48,7 +48,9 @@ def test_against_numpy(gradients, other, draws, rng):
 def test_pareto_k_against_arviz(draws):
     arviz = pytest.importorskip("arviz")
     v = np.kron(np.eye(10)[:3], np.outer([-1, 1], [0.01, 0.1, 0.5, 3, 30]).reshape(-1, 1))
-    expected = [arviz.psislw(draws @ tilt, reff=1)[1] for tilt in v]
+    # A weight that is 0 in float64 is absent, as one that was given as 0 is.
+    shares = log_softmax(v @ draws.T, axis=1)
+    expected = [arviz.psislw(logs[logs > -745], reff=1)[1] for logs in shares]
     assert_allclose(ScoreEstimator(draws).summary(v=v).pareto_k, expected, atol=1e-6)
 
 

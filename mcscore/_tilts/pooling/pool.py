@@ -22,6 +22,8 @@ _CONVERGED, _ACCEPTED = 1e-12, 1e-6
 _LARGEST_VARIANCE = 1.0
 # A first guess takes this many samples of each batch, and no two sets that are further apart.
 _GUESSED_FROM, _NO_LINK = 64, 1e12
+# A sample whose log weight is this far from its set's would round the others' away.
+_LARGEST_LOG = 1e10
 
 
 class Pool:
@@ -52,12 +54,13 @@ class Pool:
         for part, chance, log_total in self.sets.chances(store, self._log_z):
             logs[part] -= log_total
             own = int(self.sets.bounds.searchsorted(part.start, "right")) - 1
-            if (impossible := (chance[own] == 0) & (self.sets.draws[part] >= 1)).any():
-                position = part.start + int(impossible.argmax())
-                x = np.array2string(store.points(np.array([position]))[0], threshold=8)
+            impossible = (chance[own] == 0) | (np.abs(log_total) > _LARGEST_LOG)
+            if (impossible := impossible & (self.sets.draws[part] >= 1)).any():
+                at = part.start + int(impossible.argmax())
                 raise ValueError(
-                    f"row {position - self.sets.bounds[own]} of set {own}, {x}, is far from what "
-                    "that set's tilt can draw; remove it if it is a fill value, or check the tilts"
+                    f"row {at - self.sets.bounds[own]} of set {own}, whose "
+                    f"{max(store.points(np.s_[at : at + 1])[0], key=abs):g} is far from what that "
+                    "set's tilt can draw, may hold a fill value; remove it, or check the tilts"
                 )
         return logs
 
