@@ -1,6 +1,7 @@
 """What ``compile`` does."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -16,8 +17,13 @@ def run_compile() -> None:
     _run_kernels()
     if None in folders_used:
         raise ValueError("no cache folder can be written; set NUMBA_CACHE_DIR to one that can")
-    folders = listing(sorted(map(str, folders_used)))
+    folders = listing(sorted({_top(Path(str(folder))) for folder in folders_used}))
     print(f"Kernels are ready in {folders} ({time.perf_counter() - start:.1f} s)")
+
+
+def _top(folder: Path) -> str:
+    """Numba gives each package a folder, within that package or side by side in another."""
+    return str(next((above for above in folder.parents if above.name == "_kernels"), folder.parent))
 
 
 def _run_kernels() -> None:

@@ -1,6 +1,5 @@
 """Numba's compiler, cut down to what kernels need. It uses names that are private to Numba."""
 
-import copy
 import functools
 from typing import Any
 
@@ -30,7 +29,7 @@ class _KernelLibrary(JITCodeLibrary):
     if numba.version_info.short >= (0, 62):  # older versions drive LLVM in another way
 
         def _optimize_functions(self, module: Any) -> None:
-            module.data_layout = self._codegen._data_layout
+            module.data_layout = str(self._codegen.target_data)
             passes = binding.create_new_module_pass_manager()
             passes.add_sroa_pass()
             passes.add_simplify_cfg_pass()
@@ -40,11 +39,8 @@ class _KernelLibrary(JITCodeLibrary):
             builder = self._pass_builder()
             builder.getModulePassManager().run(self._final_module, builder)
 
-    def _pass_builder(self) -> Any:
-        options = binding.create_pipeline_tuning_options(2)
-        # Hot loops are already several registers wide, so unrolling would only add code.
-        options.loop_unrolling, options.loop_vectorization = False, True
-        return binding.create_pass_builder(self._codegen._tm, options)
+        def _pass_builder(self) -> Any:
+            return self._codegen._pass_builder(opt=2)  # level 3 copies loops, for no gain here
 
 
 class _StepLibrary(_KernelLibrary):
@@ -73,6 +69,15 @@ def _resolve(function: Any, arguments: Any, keywords: Any) -> Any:
     return cpu_target.typing_context.resolve_function_type(function, arguments, keywords)
 
 
+class _Typing:
+    """Numba's typing context, which other code shares, with that way to type a call."""
+
+    resolve_function_type = staticmethod(_resolve)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cpu_target.typing_context, name)
+
+
 class Pipeline(Compiler):
     """Compiles a kernel or a step."""
 
@@ -81,8 +86,7 @@ class Pipeline(Compiler):
         library = _StepLibrary if state.flags.no_cpython_wrapper else _KernelLibrary
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
-        state.typingctx = copy.copy(state.typingctx)
-        state.typingctx.resolve_function_type = _resolve
+        state.typingctx = _Typing()
         arguments = zip(state.func_id.arg_names, state.args, strict=True)
         state.locals = {
             name: Reference(k) for name, k in arguments if isinstance(k, BaseNamedTuple)

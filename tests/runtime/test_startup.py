@@ -58,7 +58,8 @@ def test_every_folder_of_kernels_is_hashed(tmp_path, monkeypatch):
 
 def test_no_writable_cache_and_no_vector_instructions(tmp_path):
     # A file in a folder's place stops even root from writing there.
-    (copy_package(tmp_path) / "_kernels/score/__pycache__").touch()
+    for module in list(copy_package(tmp_path).glob("_kernels/**/__init__.py")):
+        module.with_name("__pycache__").touch()
     (blocked := tmp_path / "home").touch()
     code = (
         "import numpy as np, mcscore\n"
