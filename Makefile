@@ -6,7 +6,7 @@ TORCH := torch==2.13.0
 # Where Debian's dataset-fashion-mnist puts it.
 FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: run test lint docs bench figures clean
+.PHONY: run test test-widths lint docs bench figures clean
 
 run: $(VENV)/plot.installed
 	mkdir -p out
@@ -19,6 +19,11 @@ run: $(VENV)/plot.installed
 # The workers already fill the cores, and libraries' threads would only spin.
 test: $(VENV)/test.installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# Each width compiles from cold, in a process of its own.
+test-widths: $(VENV)/test.installed
+	printf '%s\n' 128 256 512 | OMP_NUM_THREADS=1 xargs -P 3 -I BITS \
+		$(BIN)/python tests/widths.py BITS -q tests/sums/test_every_route.py
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

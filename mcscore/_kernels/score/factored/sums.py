@@ -32,6 +32,8 @@ from ..samples import Samples, read_values
 
 # Long tiles spend less on adding up, and wide ones must still fit the second cache.
 _LONGEST_TILE, _SHORTEST_TILE, _TILE_NUMBERS = 240, 32, 2**15
+# Tilts multiplied at once. They must lie in one vector, which at 128 bits has six lanes.
+_TILTS = ROWS if LANES % ROWS == 0 else LANES // 2
 # Factors peak at 2^HEIGHT, where a tile's sum of squared products just fits float32.
 HEIGHT = 29.0
 # By item size: factors this many binary orders lower are dropped, so that the square of a
@@ -81,7 +83,7 @@ def workspace(d: int, k: int, tilts: int, dtype: np.dtype) -> Work:
         aligned_zeros((tile, lanes), dtype),
         aligned_zeros((tile, lanes), dtype),
         aligned_zeros((2, -(-tilts // LANES), tile, LANES), dtype),
-        aligned_zeros((VALUES + k, tilts + -tilts % ROWS, lanes)),
+        aligned_zeros((VALUES + k, tilts + -tilts % _TILTS, lanes)),
     )
 
 
@@ -230,8 +232,8 @@ def _add_tile(work: Work, count: int) -> None:
         for i in range(count if k >= VALUES else 0):
             store(panel, (i, 0), load(factors, (i, 0)) * work.values[i, k - VALUES])
         left, right = factors if k == TOTAL else panel, work.tilts[1 if k == SQUARES else 0]
-        for tilt in range(0, sums.shape[1], ROWS):
-            block = full(fill_rows(left, (0, 0), ROWS), 0)
+        for tilt in range(0, sums.shape[1], _TILTS):
+            block = full(fill_rows(left, (0, 0), _TILTS), 0)
             for i in range(count):
                 at = tilt // LANES, i, tilt % LANES
                 block = add_outer(right, at, 1, load(left, (i, 0)), block)
