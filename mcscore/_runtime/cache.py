@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import CompileResultCacheImpl, FunctionCache, NullCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile, NullCache
 
 # The folders that hold this process's kernels, and None if one could not be saved.
 folders_used: set[str | None] = set()
@@ -26,7 +26,33 @@ class _FilledImpl(CompileResultCacheImpl):
         super().__init__(function)
 
 
-class _FilledCache(FunctionCache):
+class _CheckedFiles(IndexDataCacheFile):
+    """Keeps each kernel's key with its code.
+
+    Numba writes the index first, so after a full disk or a race it can name another kernel's file.
+    """
+
+    def save(self, key: Any, code: Any) -> None:
+        super().save(key, (key, self._version, code))
+
+    def load(self, key: Any) -> Any:
+        found = super().load(key)
+        return found[2] if found and found[:2] == (key, self._version) else None
+
+    def _load_index(self) -> Any:
+        try:
+            return super()._load_index()
+        except Exception:  # it is damaged, so start a new one
+            return {}
+
+
+class _CheckedCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
+
+
+class _FilledCache(_CheckedCache):
     _impl_class = _FilledImpl
 
 
@@ -35,7 +61,7 @@ class KernelCache(NullCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._filled, self._writable = (
-            _open(kind, function) for kind in (_FilledCache, FunctionCache)
+            _open(kind, function) for kind in (_FilledCache, _CheckedCache)
         )
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -48,19 +74,10 @@ class KernelCache(NullCache):
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
-            self._save(signature, compiled)
+            self._writable.save_overload(signature, compiled)
             folders_used.add(self._writable.cache_path)
         except OSError:
             folders_used.add(None)
-
-    def _save(self, signature: Any, compiled: Any) -> None:
-        try:
-            self._writable.save_overload(signature, compiled)
-        except OSError:
-            raise
-        except Exception:  # the index of signatures is damaged, so start a new one
-            self._writable.flush()
-            self._writable.save_overload(signature, compiled)
 
 
 def _open(kind: type, function: Callable[..., Any]) -> Any:

@@ -77,8 +77,20 @@ def _read(builder: Any, raw: Any, at: Any, dtype: np.dtype, working: Any) -> Any
     if dtype.kind != "f":
         return (builder.uitofp if dtype.kind == "u" else builder.sitofp)(value, working)
     if dtype.itemsize == 2:
-        # Not every processor has half precision. Its bits, moved over, are a float32 × 2^−112.
-        bits = ir.IntType(32)
-        moved = builder.and_(builder.shl(builder.sext(value, bits), bits(13)), bits(0x8FFFE000))
-        value = builder.fmul(builder.bitcast(moved, _FLOAT), _FLOAT(2.0**112))
+        value = _from_half(builder, value)
     return builder.fpext(value, working)
+
+
+def _from_half(builder: Any, half: Any) -> Any:
+    """Widen a float16 from its bits, with no subnormal float32, which a thread may flush to 0."""
+    bits = ir.IntType(32)
+    moved = builder.shl(builder.sext(half, bits), bits(13))
+    size = builder.bitcast(
+        builder.add(builder.and_(moved, bits(0xFFFE000)), bits(112 << 23)), _FLOAT
+    )
+    # That gave a subnormal float16 a leading 1. This takes it off, and is larger for the rest.
+    small = builder.fsub(builder.fadd(size, size), _FLOAT(2.0**-14))
+    size = builder.bitcast(
+        builder.select(builder.fcmp_ordered("<", small, size), small, size), bits
+    )
+    return builder.bitcast(builder.or_(size, builder.and_(moved, bits(1 << 31))), _FLOAT)

@@ -29,9 +29,10 @@ def _control_groups(root: Path) -> Iterator[tuple[Path, list[str]]]:
         controllers, _, name = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
-        # Version 1 has a tree for each set of controllers, and version 2 has one, with no name.
+        # Version 1 has a tree for each set of controllers, named in any order. Version 2 has one.
         files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
         # A parent's limit binds too, and a container may see its own group as the top one.
         group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            yield root / "sys/fs/cgroup" / controllers / level, files
+        for tree in {controllers, "cpu", "cpu,cpuacct", "cpuacct,cpu"} if controllers else {""}:
+            for level in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / tree / level, files

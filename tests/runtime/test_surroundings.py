@@ -1,4 +1,4 @@
-"""Forks, faulty kernel caches and limits on processor time."""
+"""Forks, faulty kernel caches, flushed subnormals and limits on processor time."""
 
 import errno
 import multiprocessing
@@ -24,14 +24,14 @@ X = np.random.default_rng(0).standard_normal((100, 2))
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
-def compiles():
+def compiles(half=21):
     """Run a kernel as a new process would, and say whether it had to be compiled."""
 
     def double(x):
         return 2 * x
 
     doubled = kernel(double)
-    assert doubled(21) == 42
+    assert repr(doubled(half)) == repr(2 * half)
     return not doubled.stats.cache_hits
 
 
@@ -91,6 +91,16 @@ def test_a_truncated_file_is_replaced(folder, pattern, kept):
     assert [compiles(), compiles()] == [True, False]
 
 
+def test_an_index_that_names_another_kernels_file_is_not_believed(folder, monkeypatch):
+    assert compiles(21) and compiles(0.25)
+    [index] = folder.rglob("*.nbi")
+    os.truncate(index, 0)
+    with monkeypatch.context() as full_disk:  # with room for the index, but not for the code
+        full_disk.setattr(IndexDataCacheFile, "_save_data", failing(errno.ENOSPC))
+        assert compiles(0.25)
+    assert [compiles(0.25), compiles(0.25), compiles(21), compiles(21)] == [True, False] * 2
+
+
 def succeeds_in_a_fork(work):
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
@@ -113,7 +123,7 @@ def test_a_fork_or_a_thread_builds_while_another_thread_does(monkeypatch, owner,
 
     def build():
         found = ScoreEstimator(X, method="dense").evaluate(X, 0.5)
-        assert found.noise is found.noise
+        np.testing.assert_array_equal(found.noise, -0.5 * found.score)
 
     build()  # so that no wait below includes compiling
     monkeypatch.setattr(owner, name, held_up)
@@ -145,6 +155,24 @@ def test_a_fork_while_another_thread_compiles(folder):
     compiler.join()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_float16_where_subnormals_are_flushed(dtype):
+    torch = pytest.importorskip("torch")
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    every = every[np.isfinite(every)].reshape(-1, 128)
+    exact, tiny = every.astype(float), np.full((20, 100), 3e-5, np.float16)
+    tiny[0], mean = 0, 0.95 * float(tiny[1, 0])
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush")
+    try:
+        read = ScoreEstimator(every, dtype=dtype, threads=1).denoise(exact, 1e-12, alpha=1)
+        found = ScoreEstimator(tiny, dtype=dtype, threads=1).denoise(np.zeros((8, 100)), 1, alpha=1)
+    finally:
+        torch.set_flush_denormal(False)
+    np.testing.assert_allclose(read, exact, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(found, mean, rtol=1e-4)
+
+
 def version_1(folder, quota):
     return {f"{folder}/cpu.cfs_quota_us": quota, f"{folder}/cpu.cfs_period_us": 100_000}
 
@@ -158,6 +186,9 @@ def version_1(folder, quota):
         ("0::/", {"cpu.max": "9900000 100000"}, 64),
         ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "800000 100000"}, 3),
         ("3:cpuset:/\n2:cpu,cpuacct:/docker/1f\n0::/", version_1("cpu,cpuacct", 400_000), 4),
+        ("3:cpuacct,cpu:/", version_1("cpu,cpuacct", 200_000), 2),
+        ("3:cpu,cpuacct:/a", version_1("cpuacct,cpu/a", 200_000), 2),
+        ("3:cpuacct,cpu:/", version_1("cpu", 200_000), 2),
         ("1:cpu:/a", version_1("cpu", -1) | version_1("cpu/a", 150_000), 2),
         ("1:cpu:/", version_1("cpu", -1), 64),
         (None, {}, 64),
