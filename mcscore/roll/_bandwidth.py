@@ -17,10 +17,14 @@ _NARROWEST = 1e-300
 _QUARTILE_RANGE, _PERCENTILE_RANGE = 1.3489795003921634, 4.6526957480816815
 # Turns the Fourier transform of a mirrored grid into its cosine transform.
 _TWIDDLE = np.exp(-0.5j * np.pi * np.arange(1, GRID) / GRID)
+# KDEpy pads ISJ's grid by at least this much, whatever the scores' scale.
+_LEAST_PAD = 6.0
 # ISJ measures its grid, not the scores, if their middle half covers fewer cells than this.
 _FEWEST_CELLS = 4
 # Silverman's rule is measuring the way to a mask if ties widen it by more than this factor.
 _MOST_WIDENING = 10
+# So is that of a class with this few values, if it dwarfs the rest of the batch by this factor.
+_FEW_VALUES, _MOST_WIDER = 4, 100
 # Two classes with no spread are this many bandwidths apart: a loss of 0.001 at α = 0.05.
 _WIDTHS_APART = 10
 
@@ -33,8 +37,8 @@ def bandwidth(x: ArrayLike, rule: str = "isj", *, weights: ArrayLike | None = No
     x : array_like, shape (n,)
     rule : {"isj", "kdepy", "silverman"}
         The Improved Sheather–Jones rule, compiled or as KDEpy computes it, or Silverman's.
-        Where ISJ has no solution, Silverman's rule is used. ISJ depends on the scores' scale,
-        so give it scores with a spread near 1, as `loss` does.
+        Where ISJ has no solution, or an outlier stretches its grid, Silverman's rule is used.
+        ISJ depends on the scores' scale, so give it scores with a spread near 1, as `loss` does.
     weights : array_like, shape (n,), optional
 
     Returns
@@ -50,8 +54,8 @@ def bandwidth(x: ArrayLike, rule: str = "isj", *, weights: ArrayLike | None = No
     """
     check_choice("rule", rule, RULES)
     scores, masses = one_class(x, weights).members(NEGATIVE)
-    h = 0.0 if rule == "silverman" else _sheather_jones(rule, scores, masses, _distinct(scores))
-    return h or _silverman(scores, masses) or 1.0
+    # Only outliers count against ISJ here, and not the padding that scores of a small scale get.
+    return _guarded_width(rule, scores, masses, least_pad=0)[0] or 1.0
 
 
 def check_width(name: str, value: Any) -> float:
@@ -64,30 +68,41 @@ def check_width(name: str, value: Any) -> float:
 def class_widths(batch: Batch, rule: str, scale: float) -> list[tuple[float, str]]:
     """Give the negatives' and the positives' bandwidth, each with the rule that gave it."""
     found = [_class_width(batch, side, rule, scale) for side in (NEGATIVE, POSITIVE)]
-    if found[0][0] and found[1][0]:
+    (narrow, _), (wide, used) = sorted(found)
+    if wide < _MOST_WIDER * narrow:
+        return found
+    classes = [batch.members(side)[0] for side in (NEGATIVE, POSITIVE)]
+    apart = float(abs(np.median(classes[1]) - np.median(classes[0])))
+    # With so few values there is no middle half, and only the other class shows what is a mask.
+    few = len(_distinct(classes[found[1][0] == wide])) <= _FEW_VALUES
+    if few and wide > _MOST_WIDER * (narrow + apart) > 0:
+        wide, used = min(found)
+    elif narrow:
         return found
     # A class with no spread borrows the other's width, which is at least in the right units.
-    h, used = max(found)
-    if not h:
-        negative, positive = (np.median(batch.members(side)[0]) for side in (NEGATIVE, POSITIVE))
-        h = float(abs(positive - negative)) / _WIDTHS_APART or scale
-    return [(h, used)] * 2
+    return [(wide or apart / _WIDTHS_APART or scale, used)] * 2
 
 
 def _class_width(batch: Batch, side: float, rule: str, scale: float) -> tuple[float, str]:
-    """Apply a rule so that masked scores cannot mislead it. Give 0 if there is no spread."""
     x, weights = batch.members(side)
-    x = x / scale
+    h, used = _guarded_width(rule, x / scale, weights)
+    return h * scale, used
+
+
+def _guarded_width(
+    rule: str, x: Array, weights: Array | None, least_pad: float = _LEAST_PAD
+) -> tuple[float, str]:
+    """Apply a rule so that masked scores cannot mislead it. Give 0 if there is no spread."""
     # However many scores share a mask's value, it is one value, outside the middle half.
     distinct = _distinct(x)
     quarter = (len(distinct) - 1) // 4
     middle = distinct.item(-1 - quarter) - distinct.item(quarter)
-    _, cell = _grid(distinct.item(-1) - distinct.item(0))
+    _, cell = _grid(distinct.item(-1) - distinct.item(0), least_pad)
     resolved = rule != "silverman" and middle >= _FEWEST_CELLS * cell
     if resolved and (h := _sheather_jones(rule, x, weights, distinct)):
-        return h * scale, rule
+        return h, rule
     h, untied = _silverman(x, weights), _normal_reference(middle / _QUARTILE_RANGE, len(distinct))
-    return (untied if h > _MOST_WIDENING * untied else h) * scale, "silverman"
+    return (untied if h > _MOST_WIDENING * untied else h), "silverman"
 
 
 def _distinct(x: Array) -> Array:
@@ -128,9 +143,9 @@ def _sheather_jones(rule: str, x: Array, weights: Array | None, distinct: Array)
     return h if h > 0 else 0.0
 
 
-def _grid(extent: float) -> tuple[float, float]:
+def _grid(extent: float, least_pad: float = _LEAST_PAD) -> tuple[float, float]:
     """Give the padding on each side of ISJ's grid, and the width of a cell."""
-    pad = max(6.0, extent / 2)
+    pad = max(least_pad, extent / 2)
     return pad, (extent + 2 * pad) / (GRID - 1)
 
 

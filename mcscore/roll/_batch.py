@@ -10,6 +10,7 @@ from .._kernels.roll.logistic import CHUNK, SCORES, SUMS, WEIGHTS, WIDTH
 from .._runtime.threads import run
 from .._runtime.types import Array
 from .._validation.checks import as_real, check_finite, check_weights, first_offender
+from ._pairing import check_not_one_hot, check_same_order
 
 NEGATIVE, POSITIVE = -1.0, 1.0
 _ONES = np.ones(WIDTH)
@@ -26,6 +27,7 @@ class Batch:
     """Scores with signed weights. ``side`` is the class that sets the threshold."""
 
     def __init__(self, name: str, scores: Any, labels: Any, weights: Any, side: float) -> None:
+        check_same_order(**{name: scores}, labels=labels, weights=weights)
         scores = as_real(name, scores)
         self.shape, self.count, self.side = scores.shape, scores.size, side
         labels = self._beside("labels", labels)
@@ -118,6 +120,8 @@ class Batch:
 def both_classes(scores: Any, labels: Any, weights: Any, side: float) -> Batch:
     """Make a batch that has negatives and positives."""
     batch = Batch("scores", scores, labels, weights, side)
+    if len(batch.shape) > 1 and batch.count:
+        check_not_one_hot(batch.rows[WEIGHTS, : batch.count].reshape(batch.shape))
     if not (batch.total(NEGATIVE) and batch.total(POSITIVE)):
         missing = "positives" if batch.total(NEGATIVE) else "negatives"
         detail = " of positive weight" if batch.weighted else ""
@@ -127,8 +131,7 @@ def both_classes(scores: Any, labels: Any, weights: Any, side: float) -> Batch:
 
 def one_class(x: Any, weights: Any, name: str = "x") -> Batch:
     """Make a batch of negatives alone."""
-    x = as_real(name, x)
-    batch = Batch(name, x, np.zeros(x.shape), weights, NEGATIVE)
+    batch = Batch(name, x, np.zeros(as_real(name, x).shape), weights, NEGATIVE)
     if sum(n != 1 for n in batch.shape) > 1:
         raise ValueError(f"{name} must be one column of scores; found shape {batch.shape}")
     if not batch.total(NEGATIVE):
