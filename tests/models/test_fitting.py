@@ -109,3 +109,44 @@ def test_a_slow_chain_keeps_its_long_runs(walkers, slow, noise, rng, monkeypatch
     found = plain.smooth()
     monkeypatch.setattr(smoothing, "count_runs", lambda *_: 25)
     assert_allclose(found.means, plain.smooth().means)
+
+
+@pytest.mark.parametrize("components", [None, 2])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_half_zeros_have_the_plain_estimators_score(components, shuffled, rng):
+    x = rng.standard_normal(2000) + 3
+    x[:1000] = 0
+    plain = ScoreEstimator(rng.permutation(x) if shuffled else x)
+    found = plain.smooth(components).score(0.3, 0.3, alpha=1)
+    assert found == pytest.approx(plain.score(0.3, 0.3, alpha=1), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("n", "spoil", "atoms"),
+    [
+        (40, lambda x: x * (np.arange(40) % 2), [0]),
+        (2000, lambda x: np.where(np.arange(2000) < 60, 3, x), [3]),
+        (2000, lambda x: x.clip(2, 4), [2, 4]),
+        (2000, lambda x: x.clip(min=3).round(2), [3]),
+        (2000, lambda x: np.r_[x.clip(min=3), 1e20], [3]),
+        (500, lambda x: x.clip(min=3).repeat(5), [3]),
+        (2000, lambda x: np.array([0, 1.3, np.pi])[np.digitize(x, [2, 3])], [0, 1.3, np.pi]),
+    ],
+)
+def test_atoms_keep_their_place_and_share(n, spoil, atoms, rng):
+    x = spoil(rng.standard_normal(n) + 3)
+    made = ScoreEstimator(x).smooth().draw(40_000, rng=0)
+    for atom in atoms:
+        assert np.mean(made == atom) == pytest.approx(np.mean(x == atom), abs=0.008)
+    assert not np.isin(made[~np.isin(made, atoms)], x).any()
+
+
+def test_an_atom_of_whole_rows_does_not_give_the_others_away():
+    made = ScoreEstimator(np.vstack([np.zeros((200, 3)), PEOPLE[:2]])).smooth().draw(50_000, rng=0)
+    assert made.any(axis=1).mean() == pytest.approx(2 / 202, rel=0.2)
+    assert not np.isclose(made[:, None], PEOPLE[:2], rtol=0.005).all(axis=2).any()
+
+
+def test_a_samplers_repeats_are_no_atoms(rng):
+    x = rng.standard_normal(1000).repeat(rng.geometric(0.1, 1000))
+    assert not np.isin(ScoreEstimator(x).smooth().draw(20_000, rng=0), x).any()

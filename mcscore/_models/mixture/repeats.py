@@ -10,6 +10,8 @@ from ..._runtime.types import Array
 _UNUSUAL = 10
 # An atom of the distribution has at least this many copies. Fewer may be one record, entered again.
 _FEWEST_COPIES = 25
+# In a small table, this share of the rows is enough.
+_LARGE_SHARE = 0.25
 # A sampler can stick for long, so an atom also has this share of the rows, or is unusual squared.
 _LEAST_SHARE = 0.01
 
@@ -25,6 +27,10 @@ class Rows(NamedTuple):
         """Give some of the rows, with shares that add up to 1."""
         shares = self.shares[chosen]
         return Rows(self.x[chosen], shares / shares.sum(), self.atoms[chosen])
+
+    def among(self, x: Array) -> Array:
+        """Mark the rows that are also in ``x``."""
+        return np.isin(_as_bytes(self.x), _as_bytes(x))
 
     def merged(self) -> tuple["Rows", Array]:
         """Keep the first of each set of equal rows, with all their weight, and count the copies."""
@@ -49,7 +55,7 @@ def find_atoms(x: Array) -> Array:
     if usual >= len(copies):  # a few values, each met again and again
         return (copies >= _FEWEST_COPIES)[which]
     least = np.clip(_LEAST_SHARE * len(x), _UNUSUAL * usual, _UNUSUAL**2 * usual)
-    return (copies >= max(least, _FEWEST_COPIES))[which]
+    return (copies >= max(least, min(_FEWEST_COPIES, _LARGE_SHARE * len(x))))[which]
 
 
 def distinct_rows(rows: Rows) -> Distinct:
@@ -63,8 +69,12 @@ def distinct_rows(rows: Rows) -> Distinct:
 
 def _equal_rows(x: Array) -> tuple[Array, Array, Array]:
     """Give each set of equal rows' first row, each row's set, and each set's size."""
-    rows = np.ascontiguousarray(x + 0.0).view(np.dtype((np.void, 8 * x.shape[1])))[:, 0]
-    return np.unique(rows, True, True, True)[1:]
+    return np.unique(_as_bytes(x), True, True, True)[1:]
+
+
+def _as_bytes(x: Array) -> Array:
+    """Make each row one value. Adding 0 turns −0 into 0."""
+    return np.ascontiguousarray(x + 0.0).view(np.dtype((np.void, 8 * x.shape[1])))[:, 0]
 
 
 def _grid(x: Array, count: int) -> Array:

@@ -27,6 +27,8 @@ _PATIENCE, _MOST_COMPONENTS = 2, 256
 _BROAD = 1e-3
 # Far-off rows need have nothing in common, so it takes more of them to make a distribution.
 _FEWEST_FAR_ROWS = 2 * FEWEST_ROWS
+# If over this share of a grid's values have many copies, that comes of rounding.
+_ATOMS_ON_A_GRID = 0.05
 # An outlier has this share of the variance along its direction, and is this many deviations out.
 _OUTLIER_SHARE, _OUTLIER_DISTANCE = 0.1, 6
 
@@ -52,7 +54,8 @@ def fit_mixture(
 ) -> Mixture | None:
     """Fit points (n, d), in the order drawn. Give None if one Gaussian is the best."""
     by_em = partial(_fit_by_em, rng=rng, threads=threads, progress=progress)
-    fit = _fit_far_apart(Rows(x, shares / shares.sum(), find_atoms(x)), components, by_em, rng)
+    fit_bulk = partial(_fit_atoms_apart, fit_rest=by_em, rng=rng)
+    fit = _fit_far_apart(Rows(x, shares / shares.sum(), find_atoms(x)), components, fit_bulk, rng)
     return None if fit is None else Mixture(*fit)
 
 
@@ -76,6 +79,32 @@ def _fit_far_apart(
     return _joined(parts, [thin_bulk, thin_far], rng)
 
 
+def _fit_atoms_apart(
+    rows: Rows, size: int | None, fit_rest: _Way, rng: np.random.Generator
+) -> Fit | None:
+    """Keep atoms exactly. A point has no density, so held-out likelihood cannot weigh it."""
+    if not rows.atoms.any():
+        return fit_rest(rows, size)
+    (x, shares, atoms), _ = rows.merged()
+    if atoms.mean() > _ATOMS_ON_A_GRID and distinct_rows(rows).steps.any():
+        return fit_rest(rows, size)
+    room = size or _most_components(x)
+    if atoms.all() and len(x) <= room:
+        return _one_each(rows, size)
+    heaviest = np.argsort(-shares * atoms, kind="stable")[: min(atoms.sum(), room // 2)]
+    others = ~rows.among(x[heaviest])
+    rest = rows.where(others)
+    parts = [
+        Fit(shares[heaviest], x[heaviest], np.zeros((len(heaviest), x.shape[1], x.shape[1]))),
+        _part(rest, rows.shares[others].sum(), size and size - len(heaviest), fit_rest),
+    ]
+    return _joined(parts, [False, _is_few(rest)], rng)
+
+
+def _most_components(x: Array) -> int:
+    return min(_MOST_COMPONENTS, MOST_NUMBERS // x.shape[1] ** 2)
+
+
 def _rests_on_few(rows: Rows, fewest: int) -> bool:
     """Say whether the weight is on under ``fewest`` records, by Kish's effective size."""
     merged, _ = rows.merged()
@@ -90,7 +119,7 @@ def _is_few(rows: Rows) -> bool:
 def _one_each(rows: Rows, size: int | None) -> Fit | None:
     """Give each row a component with no width, if there is room. One for all would be too wide."""
     (x, shares, _), _ = rows.merged()
-    if len(x) > (size or min(_MOST_COMPONENTS, MOST_NUMBERS // x.shape[1] ** 2)):
+    if len(x) > (size or _most_components(x)):
         return None
     return Fit(shares, x, np.zeros((*x.shape, 0)))
 
