@@ -23,6 +23,7 @@ Fields = dict[str, Array]
 Wanted = dict[str, tuple[int, ...]]
 
 ESTIMATE_FIELDS = ("denoised", "score", "log_density", "ess")
+ERROR_FIELDS = ("stderr", "score_stderr")
 
 
 class Queries(NamedTuple):
@@ -104,7 +105,7 @@ class Backend(ABC, Generic[D]):
         """Multiply a vector for each query by the Jacobians of ``"denoised"`` and ``"score"``."""
 
     @abstractmethod
-    def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Callable[[Queries], Fields]]:
+    def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Callable[[Queries, Wanted], Fields]]:
         """Give the tilts' ESS, and a function from queries to fields with batch (T, M)."""
 
 

@@ -15,7 +15,7 @@ from .._tilts.tilts import Tilts
 from .._validation import shapes
 from .._validation.checks import as_real, check_finite, check_result_size
 from . import inputs
-from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted
+from .backend import ERROR_FIELDS, Backend, Fields, Queries, Wanted
 
 # Queries that give every thread several blocks, and how far wide ones may overrun the budget.
 _BUSY_QUERIES, _OVERRUN = 528, 32
@@ -49,7 +49,7 @@ class _Results:
 
 def shaped(backend: Backend, *names: str) -> Wanted:
     """Give fields their shapes, where the event's settles those."""
-    tails = dict.fromkeys(["denoised", "score", "stderr", "variance"], backend.labels.event)
+    tails = dict.fromkeys(["denoised", "score", "variance", *ERROR_FIELDS], backend.labels.event)
     tails["covariance"] = backend.d, backend.d
     return {name: tails.get(name, ()) for name in names}
 
@@ -111,23 +111,29 @@ def _parts(backend: Backend, size: int, width: int) -> Iterable[slice]:
 
 
 def sweep(
-    backend: Backend, points: Any, sigmas: Any, alpha: Any, tilts: Tilts, progress: bool
+    backend: Backend,
+    points: Any,
+    sigmas: Any,
+    alpha: Any,
+    tilts: Tilts,
+    tilt_shape: shapes.Shape,
+    fields: Wanted,
+    progress: bool,
 ) -> tuple[Fields, Array]:
-    """Give the fields of an `Estimate` with batch (T, S, M), and each tilt's ESS."""
+    """Give some fields of an `Estimate` with batch tilts + (S,) + batch, and each tilt's ESS."""
     event, points = backend.labels.event, as_real("points", points)
     inputs.check_units(backend, "points", points)
-    batch = shapes.batch_shape("points", points.shape, event, backend.count)
+    batch = shapes.batch_shape("points", points.shape, event, backend.count) or (1,)
     sigma, alpha = map(np.atleast_1d, np.broadcast_arrays(*shapes.noise_levels(sigmas, alpha)))
-    if len(batch) > 1 or sigma.ndim > 1:
+    if sigma.ndim > 1:
         raise ValueError(
-            f"points must have shape (M,) + {event}, and sigmas and alpha shape (S,); "
-            f"found {points.shape} and {sigma.shape}"
+            f"sigmas and alpha must be scalars or have shape (S,); found {sigma.shape}"
         )
     size, count = math.prod(batch), len(tilts.s)
-    shape, flat = (count, len(sigma), size), (count, len(sigma) * size)
-    out = _Results(shaped(backend, *ESTIMATE_FIELDS), shape, backend.dtype)
+    shape, flat = (*tilt_shape, len(sigma), *batch), (count, len(sigma) * size)
+    out = _Results(fields, shape, backend.dtype)
     points = check_finite("points", points).reshape(size, backend.d)
-    width, budget = backend.width(sigma, ESTIMATE_FIELDS), batch_numbers(backend.distribution)
+    width, budget = backend.width(sigma, fields), batch_numbers(backend.distribution)
     together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
     longest = max(_SWEEP_OVERRUN * budget // (together * width), _FEWEST_POINTS)
     tilt_ess = np.empty(count)
@@ -137,7 +143,7 @@ def sweep(
             for part in even_slices(flat[1], longest):
                 level, point = np.divmod(np.arange(part.start, part.stop), size)
                 queries = Queries(points[point].astype(float), sigma[level], alpha[level])
-                out.fill(flat, (some, part), evaluate(queries))
+                out.fill(flat, (some, part), evaluate(queries, fields))
                 advance((some.stop - some.start) * len(point))
-    sigma = np.broadcast_to(sigma[:, None].astype(backend.dtype), shape)
-    return out.fields() | {"sigma": sigma}, tilt_ess
+    sigma = sigma.astype(backend.dtype).reshape(-1, *(1,) * len(batch))
+    return out.fields() | {"sigma": np.broadcast_to(sigma, shape)}, tilt_ess

@@ -305,7 +305,7 @@ class ScoreEstimator(SampleModel):
             raise ValueError("extend needs an untilted estimator; extend first, and then tilt that")
         if self._store.others.size and grad_potential is None:
             raise ValueError("an estimator with grad_log_p needs grad_potential, for its new rows")
-        _, tilts = inputs.with_tilts(self._backend, v, s, None, scores=False)
+        tilts = inputs.with_tilts(self._backend, v, s, None, scores=False)[1]
         usual = int(np.clip(self._store.count // len(self._sets().s), *_NEW_SET_SIZES))
         n, rng = (
             particle_count(usual if n is None else n, self._store.d),

@@ -146,6 +146,9 @@ class ImportanceBackend(Backend[WeightedSamples]):
             out["entropy"] = np.maximum(found.entropy, 0)
         if "expected" in fields:
             out["expected"] = found.mean[:, -fields["expected"][0] :]
+        if "stderr" in fields:
+            weighing = Weighing(both, Request(allowed=queries.allowed), found)
+            out |= _both_errors(queries, self._stderr(weighing))
         return out | self._second_moments(both, found, queries.allowed, fields)
 
     def _second_moments(
@@ -156,18 +159,20 @@ class ImportanceBackend(Backend[WeightedSamples]):
             out["variance"] = self.sums.average(exponents, about_mean).mean[:, :d]
         if "covariance" in fields:
             out["covariance"] = self.distribution.scatter(exponents, about_mean, np.arange(d))
-        if "stderr" in fields:
-            squared = about_mean._replace(exact=True, power=2)
-            if self.control:
-                scatter = self.distribution.scatter(exponents, squared, np.arange(2 * d))
-                variances = self.control.variances(scatter, exponents.curvature)
-            else:
-                variances = self.sums.average(exponents, squared).mean[:, :d]
-            times = self.distribution.times(Weighing(exponents, Request(allowed=allowed), found))
-            if isinstance(times, np.ndarray):  # a corrected term has both x and its gradient in it
-                variances *= np.maximum(times[:, :d], times[:, d : 2 * d] if self.control else 0)
-            out["stderr"] = standard_errors(variances / found.ess[:, None], found.ess)
         return out
+
+    def _stderr(self, queries: Weighing) -> Array:
+        d, (exponents, request, found) = self.d, queries
+        squared = request._replace(centers=found.mean, exact=True, power=2)
+        if self.control:
+            scatter = self.distribution.scatter(exponents, squared, np.arange(2 * d))
+            variances = self.control.variances(scatter, exponents.curvature)
+        else:
+            variances = self.sums.average(exponents, squared).mean[:, :d]
+        times = self.distribution.times(queries)
+        if isinstance(times, np.ndarray):  # a corrected term has both x and its gradient in it
+            variances *= np.maximum(times[:, :d], times[:, d : 2 * d] if self.control else 0)
+        return standard_errors(variances / found.ess[:, None], found.ess)
 
     def derivative(
         self, queries: Queries, denoised: Array, vectors: Array, transposed: bool
@@ -237,7 +242,7 @@ class ImportanceBackend(Backend[WeightedSamples]):
         weighing = self.distribution.weigh(tilts, exact=False)
         return weighing.found.ess, partial(self._sweep, weighing)
 
-    def _sweep(self, weighing: Weighing, queries: Queries) -> Fields:
+    def _sweep(self, weighing: Weighing, queries: Queries, fields: Wanted) -> Fields:
         noise = self._noise(queries)
         tilts = weighing.exponents
         log_totals = weighing.found.log_total
@@ -245,7 +250,15 @@ class ImportanceBackend(Backend[WeightedSamples]):
         by_tilt = Exponents(*(field[:, None] for field in tilts))
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
         level = _log_normal(queries, noise.anchor)
+        if "stderr" in fields:
+            each = (weighing.select([t]) for t in range(len(log_totals)))
+            out |= _both_errors(queries, np.array([self._stderr_under(t, noise) for t in each]))
         return out | {"log_density": found.log_total - log_totals[:, None] + level}
+
+    def _stderr_under(self, tilt: Weighing, noise: Exponents) -> Array:
+        both = add(noise, tilt.exponents, self.sums.bulk)
+        request = tilt.request.select(np.zeros(len(both.curvature), int))._replace(exact=False)
+        return self._stderr(Weighing(both, request, self.sums.average(both, request)))
 
     def width(self, sigma: Array, fields: Collection[str]) -> int:
         if not (sigma.all() or {"denoised", "derivative"}.issuperset(fields)):
@@ -255,6 +268,16 @@ class ImportanceBackend(Backend[WeightedSamples]):
             )
         k = 2 * self.d if self.control else self.d
         return k * k if "covariance" in fields or (self.control and "stderr" in fields) else k
+
+
+def _both_errors(queries: Queries, stderr: Array) -> Fields:
+    """Give the denoiser's error and the score's. With α = 0, no sample has a say in the score."""
+    with np.errstate(over="ignore"):
+        gain = (queries.alpha / queries.sigma / queries.sigma)[:, None]
+        scaled = np.multiply(
+            stderr, gain, out=np.zeros_like(stderr), where=(gain > 0) & (stderr > 0)
+        )
+    return {"stderr": stderr, "score_stderr": scaled}
 
 
 def _log_normal(queries: Queries, x: Array) -> Array:

@@ -42,15 +42,18 @@ def allowed_rows(backend: Backend, exclude: Any) -> Allowed | None:
 
 def with_tilts(
     backend: Backend, v: Any, s: Any, log_ratio: Any, scores: bool
-) -> tuple[Backend, Tilts]:
-    """Give T tilts, and a backend that holds their log ratios."""
-    v, event = by_name(backend.labels, "v", v, rest=0), backend.labels.event
+) -> tuple[Backend, Tilts, shapes.Shape]:
+    """Give a backend that holds the tilts' log ratios, the tilts in a row, and their shape."""
+    v, rows = by_name(backend.labels, "v", v, rest=0), np.array(0)
+    if log_ratio is not None:
+        log_ratio = log_ratios(backend, "log_ratio", log_ratio)
+        rows = np.arange(math.prod(log_ratio.shape[:-1])).reshape(log_ratio.shape[:-1])
+    v, s = shapes.tilts(v, s, backend.labels.event, rows.shape)
+    tilts = Tilts(v.reshape(-1, backend.d), s.ravel())
     if log_ratio is None:
-        return backend, Tilts(*shapes.tilts(v, s, event))
-    log_ratio = log_ratios(backend, "log_ratio", log_ratio).reshape(-1, backend.count)
-    v, s = shapes.tilts(v, s, event, len(log_ratio))
-    rows = np.broadcast_to(np.arange(len(log_ratio)), len(s))
-    return backend.rows("log_ratio").with_ratios(log_ratio, scores), Tilts(v, s, rows)
+        return backend, tilts, s.shape
+    backend = backend.rows("log_ratio").with_ratios(log_ratio.reshape(-1, backend.count), scores)
+    return backend, tilts._replace(ratios=np.broadcast_to(rows, s.shape).ravel()), s.shape
 
 
 def observation(backend: Backend, y: Any, noise: Any, mask: Any, matrix: Any) -> Observation:
@@ -77,12 +80,12 @@ def with_quantities(backend: Backend, of: Any) -> tuple[Backend, Names]:
 
 
 def log_ratios(backend: Backend, name: str, log_ratio: Any) -> Any:
-    """Give an array (N,) or (T, N)."""
+    """Give an array (N,), with any axes for tilts in front."""
     rows, count = backend.rows(name), backend.count
     log_ratio = rows.as_array(
         "log_ratio", align("log_ratio", log_ratio, backend.labels, rows=-1)[0]
     )
-    if log_ratio.ndim not in (1, 2) or log_ratio.shape[-1] != count:
+    if log_ratio.shape[-1:] != (count,):
         by_chain = math.prod(log_ratio.shape[-2:]) == count
         hint = f". Join chain and draw with .reshape(-1, {count})" * by_chain
         raise ValueError(

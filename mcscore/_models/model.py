@@ -35,7 +35,7 @@ from .._validation.checks import (
 )
 from .._validation.labels import Names
 from . import batches, inputs
-from .backend import ESTIMATE_FIELDS, Backend
+from .backend import ERROR_FIELDS, ESTIMATE_FIELDS, Backend
 from .results import Estimate, TiltSummary
 
 Model = TypeVar("Model", bound="ScoreModel")
@@ -227,8 +227,8 @@ class ScoreModel(ABC):
         exclude : array_like of int, broadcastable to batch, optional
             A row of the samples for each query to leave out, or −1 for none.
         covariance, stderr : bool
-            Whether to add Cov[X | u] and the standard error of the denoiser. Each takes another
-            pass over all the samples.
+            Whether to add Cov[X | u] and the standard errors of the denoiser and the score. Each
+            takes another pass over all the samples.
         top : int, optional
             How many of each query's heaviest samples to name.
         entropy, variance : bool
@@ -252,7 +252,7 @@ class ScoreModel(ABC):
         backend, names = self._backend, [*ESTIMATE_FIELDS, "sigma"]
         extras = {
             "covariance": covariance,
-            "stderr": stderr,
+            **dict.fromkeys(ERROR_FIELDS, stderr),
             "variance": variance,
             "entropy": entropy,
         }
@@ -366,25 +366,31 @@ class ScoreModel(ABC):
         alpha: ArrayLike | None = None,
         progress: bool = False,
         log_ratio: ArrayLike | None = None,
+        stderr: bool = False,
     ) -> Estimate:
         """Evaluate every point at every noise level under every tilt.
 
+        Many tilts that vary with one number cost little more than eight.
+
         Parameters
         ----------
-        points : array_like, shape (M,) + event
+        points : array_like, shape batch + event
         sigmas, alpha : array_like, scalar or shape (S,)
-        v : array_like, scalar, shape event or shape (T,) + event, or dict
-        s : array_like, scalar or shape (T,)
-            The tilts, which add to this model's own. In a dict, a name has a number or (T,).
+        v : array_like, scalar or shape tilts + event, or dict
+        s : array_like, shape tilts
+            The tilts, which add to this model's own. They broadcast against each other, to any
+            number of axes. In a dict, each name has an array that does.
         progress : bool
             Whether to show a bar on standard error.
-        log_ratio : array_like, shape (N,) or (T, N), optional
+        log_ratio : array_like, shape tilts + (N,), optional
             More log weight for each sample, as in `reweight`. It adds to ``v`` and ``s``.
+        stderr : bool
+            Whether to add the standard errors of the denoiser and the score.
 
         Returns
         -------
         Estimate
-            With batch shape (T, S, M).
+            With batch shape tilts + (S,) + batch. One tilt, or one point, has an axis of 1.
 
         Warns
         -----
@@ -398,10 +404,13 @@ class ScoreModel(ABC):
         >>> grid.score.shape  # tilts, sigmas, points, d
         (4, 3, 5, 2)
         """
-        backend, tilts = inputs.with_tilts(self._backend, v, s, log_ratio, scores=True)
+        backend, tilts, shape = inputs.with_tilts(self._backend, v, s, log_ratio, scores=True)
+        wanted = batches.shaped(backend, *ESTIMATE_FIELDS, *ERROR_FIELDS * bool(stderr))
         points = self._by_name("points", points)
-        fields, ess = batches.sweep(backend, points, sigmas, alpha, tilts, progress)
+        fields, ess = batches.sweep(backend, points, sigmas, alpha, tilts, shape, wanted, progress)
         faults = misfit_faults(misfits(backend.distribution, tilts))
+        if stderr and backend.count:
+            faults += origin_faults(backend.distribution.samples)
         warn_of_tilts(backend.distribution.samples, self.names, ess, others=faults)
         return Estimate(**fields)
 
@@ -418,13 +427,13 @@ class ScoreModel(ABC):
 
         Parameters
         ----------
-        v : array_like, scalar, shape event or shape (T,) + event, or dict
-        s : array_like, scalar or shape (T,)
-            The tilts, which add to this model's own. In a dict, a name has a number or (T,).
+        v : array_like, scalar or shape tilts + event, or dict
+        s : array_like, shape tilts
+            The tilts, which add to this model's own. They broadcast as in `sweep`.
         of : array_like, shape (N, k), optional
             Other quantities at the samples, to describe in place of the coordinates. They take
             the same forms as samples do.
-        log_ratio : array_like, shape (N,) or (T, N), optional
+        log_ratio : array_like, shape tilts + (N,), optional
             More log weight for each sample, as in `reweight`. It adds to ``v`` and ``s``.
         quantiles : array_like, shape (Q,), optional
             Probabilities at which to add quantiles and their errors.
@@ -432,7 +441,7 @@ class ScoreModel(ABC):
         Returns
         -------
         TiltSummary
-            With T rows.
+            With a row for each tilt. The last of the tilts' axes varies fastest.
 
         Warns
         -----
@@ -451,7 +460,7 @@ class ScoreModel(ABC):
         backend, of_names = (
             (self._backend, None) if of is None else inputs.with_quantities(self._backend, of)
         )
-        backend, tilts = inputs.with_tilts(backend, v, s, log_ratio, scores=False)
+        backend, tilts, _ = inputs.with_tilts(backend, v, s, log_ratio, scores=False)
         last = None if of_names is None else len(of_names)
         rows = summarize(backend.distribution, self.event_shape, tilts, last, levels)
         believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0))

@@ -85,6 +85,7 @@ def tilts_of_sets(bounds: Array, v: Any, s: Any, log_ratio: Any, labels: Labels)
             found = first_offender(own, impossible)
             raise ValueError(f"a set's log_ratio must be finite at its own samples; {found}")
     v, s = shapes.tilts(by_name(labels, "v", v, 0), s, labels.event)
+    v, s = v.reshape(s.size, v.shape[-1]), s.ravel()
     if len(s) != count and (len(s) > 1 or ratios is None):
         raise ValueError(
             f"there are {count} sets, so v, s or log_ratio must give {count} tilts; found {len(s)}"

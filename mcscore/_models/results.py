@@ -46,6 +46,8 @@ class Estimate:
         The diagonal of Cov[X | u].
     expected : ndarray, shape batch + (k,), or None
         The means of the quantities ``of`` under each query's weights.
+    score_stderr : ndarray, shape batch + event, or None
+        The standard error of ``score``, which is ``stderr`` times α/σ².
 
     Examples
     --------
@@ -66,6 +68,7 @@ class Estimate:
     entropy: Array | None = None
     variance: Array | None = None
     expected: Array | None = None
+    score_stderr: Array | None = None
 
     @property
     def noise(self) -> Array:

@@ -132,7 +132,7 @@ class LocalSums:
                 found = self.changed(weights=Weights(logs - top), threads=within).average(
                     select(queries, some), request.select(some)._replace(ratios=None)
                 )
-                put(out, some, found._replace(log_total=found.log_total + top))
+                put(out, some, found._replace(log_total=found.log_total + top * request.power))
 
         run(task, len(rows), scan.scan_ns(self.store, self.store.k), across)
         return out

@@ -81,25 +81,21 @@ def noise_levels(sigma: Any, alpha: Any, u: Shape = (), event_axes: int = 0) -> 
     return sigma, alpha
 
 
-def tilts(v: Any, s: Any, event: Shape, ratios: int = 1) -> tuple[Array, Array]:
-    """Give T tilts as arrays (T, d) and (T,), which broadcast with a number of log ratios."""
+def tilts(v: Any, s: Any, event: Shape, ratios: Shape = ()) -> tuple[Array, Array]:
+    """Give v and s with the tilts' shape, in which v has d more. Log ratios broadcast with them."""
     v, s = as_real("v", v), as_real("s", s)
-    if v.shape not in ((), event) and v.shape[1:] != event:
+    axes = max(v.ndim - len(event), 0)
+    if v.ndim and v.shape[axes:] != event:
         raise ValueError(
-            f"v must be a scalar, have the event shape {event}, or have one more axis in front "
+            f"v must be a scalar, have the event shape {event}, or have more axes in front "
             f"for the tilts; found shape {v.shape}"
         )
-    if s.ndim > 1:
-        raise ValueError(f"s must be a scalar or have shape (tilts,); found shape {s.shape}")
-    v_count = (len(v),) if v.ndim > len(event) else (1,)
-    named = {"v's tilts": v_count, "s": s.shape} | (
-        {} if ratios == 1 else {"log_ratio's tilts": (ratios,)}
-    )
-    (count,) = broadcast_shapes(**named)
-    if count > MOST_TILTS:
+    named = {"v's tilts": v.shape[:axes] or (1,), "s": s.shape}
+    shape = broadcast_shapes(**named, **({"log_ratio's tilts": ratios} if ratios else {}))
+    if (count := math.prod(shape)) > MOST_TILTS:
         raise ValueError(f"asked for {count:,} tilts, and the limit is {MOST_TILTS:,}")
-    v = np.broadcast_to(check_finite("v", v).astype(np.float64), (count, *event))
-    return v.reshape(count, math.prod(event)), np.broadcast_to(nonnegative_array("s", s), count)
+    v = np.broadcast_to(check_finite("v", v).astype(np.float64), shape + event)
+    return v.reshape(*shape, math.prod(event)), np.broadcast_to(nonnegative_array("s", s), shape)
 
 
 def one_tilt(v: Any, s: Any, event: Shape) -> tuple[Array, float]:

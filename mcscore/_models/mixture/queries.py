@@ -13,7 +13,7 @@ from ..._runtime.vector import LANES
 from ..._tilts.summary import tilt_ess
 from ..._tilts.tilts import Tilts
 from ..._validation.checks import first_offender
-from ..backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted
+from ..backend import ERROR_FIELDS, Backend, Fields, Queries, Wanted
 from .distribution import TiltedMixture, normalize
 
 # Up to this σ/α, in units of the mixture's width, the denoiser is found from the score.
@@ -59,7 +59,7 @@ class MixtureBackend(Backend[TiltedMixture]):
             denoised = np.where(quiet, (u - sigma * sigma * found) / alpha, found)
             score = np.where(quiet, -found, (alpha * found - u) / sigma / sigma)
         log_density -= 0.5 * self.d * math.log(2 * math.pi)
-        exact = {"ess": np.full(len(u), np.inf), "stderr": np.zeros(u.shape)}
+        exact = {"ess": np.full(len(u), np.inf), **dict.fromkeys(ERROR_FIELDS, np.zeros(u.shape))}
         return {"denoised": denoised, "score": score, "log_density": log_density} | exact
 
     def _posteriors(self, queries: Queries) -> tuple[Array, Array, Array]:
@@ -107,12 +107,12 @@ class MixtureBackend(Backend[TiltedMixture]):
     def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Any]:
         mixture = self.distribution
 
-        def sweep(queries: Queries) -> Fields:
+        def sweep(queries: Queries, fields: Wanted) -> Fields:
             pairs = zip(tilts.v, tilts.s, strict=True)
             rows = [
                 self._answer(mixture.further(mixture.components, *p)[0], queries) for p in pairs
             ]
-            return {name: np.array([row[name] for row in rows]) for name in ESTIMATE_FIELDS}
+            return {name: np.array([row[name] for row in rows]) for name in fields}
 
         return tilt_ess(mixture, tilts), sweep
 
