@@ -38,6 +38,7 @@ def _run_kernels() -> None:
             model.denoise(u, 0.5)
             model.denoise(u, 0.5, exclude=0)
             model.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
+            ScoreEstimator(few, dtype=dtype).sweep(u, 0.5, s=np.linspace(0, 1e-3, 40))
         ScoreEstimator(few, method="pruned").denoise(u, 0.01)
         model.summary()
         ScoreEstimator(few, chains=np.zeros(len(few))).summary(quantiles=0.5)

@@ -86,6 +86,10 @@ class Backend(ABC, Generic[D]):
         """Answer a whole call from its unchecked arguments, if its route can."""
         return None
 
+    def lines(self, tilts: Tilts, size: int, together: int) -> list[Array]:
+        """Give the numbers of tilts that cost less as lines than in groups of ``together``."""
+        return []
+
     def uncorrected(self) -> "Backend":
         """Give the backend whose score is the gradient of this one's log density."""
         return self

@@ -23,6 +23,8 @@ _BUSY_QUERIES, _OVERRUN = 528, 32
 _FEWEST_TILTS, _MOST_TILTS, _TILT_NUMBERS = 8, 128, 4096
 # Points share each tilt's exponentials in turn. A sweep has few working arrays, so larger ones.
 _FEWEST_POINTS, _SWEEP_OVERRUN = 288, 16
+# A line has no tilts' exponentials to share, so it takes many tilts and can do with few points.
+_SHORTEST_LINE, _LINE_POINTS, _LINE_OVERRUN = 32, 48, 64
 
 
 class _Results:
@@ -133,17 +135,28 @@ def sweep(
     shape, flat = (*tilt_shape, len(sigma), *batch), (count, len(sigma) * size)
     out = _Results(fields, shape, backend.dtype)
     points = check_finite("points", points).reshape(size, backend.d)
-    width, budget = backend.width(sigma, fields), batch_numbers(backend.distribution)
-    together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
-    longest = max(_SWEEP_OVERRUN * budget // (together * width), _FEWEST_POINTS)
+    groups = _groups(backend, tilts, flat[1], backend.width(sigma, fields))
     tilt_ess = np.empty(count)
     with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
-        for some in even_slices(count, together):
+        for some, longest in groups:
             tilt_ess[some], evaluate = backend.prepare_sweep(tilts.select(some))
             for part in even_slices(flat[1], longest):
                 level, point = np.divmod(np.arange(part.start, part.stop), size)
                 queries = Queries(points[point].astype(float), sigma[level], alpha[level])
                 out.fill(flat, (some, part), evaluate(queries, fields))
-                advance((some.stop - some.start) * len(point))
+                advance(len(some) * len(point))
     sigma = sigma.astype(backend.dtype).reshape(-1, *(1,) * len(batch))
     return out.fields() | {"sigma": np.broadcast_to(sigma, shape)}, tilt_ess
+
+
+def _groups(backend: Backend, tilts: Tilts, size: int, width: int) -> list[tuple[Array, int]]:
+    """Give the numbers of the tilts that go together, and the most points that go with them."""
+    count, room = len(tilts.s), batch_numbers(backend.distribution) // width
+    together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
+    lines = backend.lines(tilts, size, together)
+    longest_line = max(_LINE_OVERRUN * room // (2 * _LINE_POINTS), _SHORTEST_LINE)
+    pieces = [line[part] for line in lines for part in even_slices(len(line), longest_line)]
+    rest = np.delete(np.arange(count), np.concatenate(lines) if lines else [])
+    longest = max(_SWEEP_OVERRUN * room // together, _FEWEST_POINTS)
+    groups = [(some, max(_LINE_OVERRUN * room // len(some), _LINE_POINTS)) for some in pieces]
+    return groups + [(rest[part], longest) for part in even_slices(len(rest), together)]

@@ -13,7 +13,8 @@ from .._runtime.types import Array
 from .._sums.allowed import Allowed
 from .._sums.exponents import add, add_at, noise_exponents, slope_at, value_at
 from .._sums.protocol import MEANS, Request, Sums
-from .._tilts.errors import Weighing, standard_errors
+from .._sums.routes.lines import find_lines
+from .._tilts.errors import LEAST_ESS, Weighing, standard_errors
 from .._tilts.observation import Observation
 from .._tilts.tilts import Tilts
 from .._tilts.weighted import FAR, WeightedSamples
@@ -238,6 +239,11 @@ class ImportanceBackend(Backend[WeightedSamples]):
                 out["score"] = tweedie(u, sigma[:, None], alpha[:, None], denoised)
         return out
 
+    def lines(self, tilts: Tilts, size: int, together: int) -> list[Array]:
+        return find_lines(
+            self.sums, self.distribution.exponents(tilts), tilts.ratios, size, together
+        )
+
     def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Any]:
         weighing = self.distribution.weigh(tilts, exact=False)
         return weighing.found.ess, partial(self._sweep, weighing)
@@ -246,14 +252,23 @@ class ImportanceBackend(Backend[WeightedSamples]):
         noise = self._noise(queries)
         tilts = weighing.exponents
         log_totals = weighing.found.log_total
-        found = self.sums.sweep(noise, tilts, weighing.request.ratios)
+        found = self.sums.sweep(noise, tilts, Request(ess=True, ratios=weighing.request.ratios))
         by_tilt = Exponents(*(field[:, None] for field in tilts))
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
         level = _log_normal(queries, noise.anchor)
         if "stderr" in fields:
-            each = (weighing.select([t]) for t in range(len(log_totals)))
-            out |= _both_errors(queries, np.array([self._stderr_under(t, noise) for t in each]))
+            out |= _both_errors(queries, self._swept_stderr(weighing, noise, found))
         return out | {"log_density": found.log_total - log_totals[:, None] + level}
+
+    def _swept_stderr(self, tilts: Weighing, noise: Exponents, found: Averages) -> Array:
+        if self.control or self.distribution.origin_for().chains is not None:
+            each = (tilts.select([t]) for t in range(len(found.ess)))
+            return np.array([self._stderr_under(tilt, noise) for tilt in each])
+        ess = found.ess.ravel()
+        centers = np.where(ess[:, None] < LEAST_ESS, np.nan, found.mean.reshape(len(ess), -1))
+        squared = Request(ratios=tilts.request.ratios, centers=centers, exact=True, power=2)
+        variances = self.sums.sweep(noise, tilts.exponents, squared).mean[..., : self.d]
+        return standard_errors(variances / found.ess[..., None], found.ess)
 
     def _stderr_under(self, tilt: Weighing, noise: Exponents) -> Array:
         both = add(noise, tilt.exponents, self.sums.bulk)

@@ -137,16 +137,22 @@ class LocalSums:
         run(task, len(rows), scan.scan_ns(self.store, self.store.k), across)
         return out
 
-    def sweep(self, points: Exponents, tilts: Exponents, ratios: Array | None) -> Averages:
-        size, request = len(points.curvature), Request(ess=True, ratios=ratios)
+    def sweep(self, points: Exponents, tilts: Exponents, request: Request) -> Averages:
+        size, centers = len(points.curvature), request.centers
         call = Call(self.shard, self.settings, size, points, request, tilts)
         out, back = planner.plan(call).run()
+        if centers is not None:
+            unwanted = np.isnan(centers[:, 0])
+            out.log_total[unwanted], out.ess[unwanted], out.mean[unwanted] = 0, 1, np.nan
+            back = back[~unwanted[back]]
         for part in even_slices(len(back), _SWEPT_NUMBERS // self.store.k):
             tilt, point = np.divmod(back[part], size)
             terms = select(points, point), select(tilts, tilt)
-            both = add(*terms, self.bulk)
-            found = self.average(both, request.select(tilt))
-            level = sum(value_at(term, both.anchor) for term in terms)
+            both, some = add(*terms, self.bulk), request._replace(centers=None).select(tilt)
+            if centers is not None:
+                some = some._replace(centers=centers[back[part]])
+            found = self.average(both, some)
+            level = request.power * sum(value_at(term, both.anchor) for term in terms)
             put(out, back[part], found._replace(log_total=found.log_total + level))
         return reshape(out, (len(tilts.curvature), size))
 

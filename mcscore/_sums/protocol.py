@@ -86,8 +86,12 @@ class Sums(Protocol):
     def average(self, queries: Exponents, request: Request) -> Averages:
         """Average the values by the cheapest route. A field that is not asked for is arbitrary."""
 
-    def sweep(self, points: Exponents, tilts: Exponents, ratios: Array | None) -> Averages:
-        """Average under each tilt, with any log ratio, plus each point: a (T, M) batch."""
+    def sweep(self, points: Exponents, tilts: Exponents, request: Request) -> Averages:
+        """Average under each tilt plus each point: a (T, M) batch.
+
+        The request has any log ratio for each tilt, and any centres for each of the T·M entries.
+        An entry whose centre is NaN is not wanted.
+        """
 
     def at_once(self, size: int, total: Total) -> AtOnce | None:
         """Give a way to answer ``size`` points with no exponents made, if that is the cheapest."""

@@ -25,6 +25,8 @@ from .pareto import pareto_ks, tail_length
 
 ENOUGH_ESS, LARGEST_K = 100, 0.7
 _ENOUGH_TERMS = 10
+# Under this, a standard error says nothing.
+LEAST_ESS = 2
 # The log weights of tails that are held at once. Terms by block may be four times as many.
 _HELD_NUMBERS = 2**19
 # A sample whose share is this far under 1, in logarithms, has none in float64.
@@ -106,7 +108,7 @@ def standard_errors(variances: Array, ess: Array) -> Array:
 
     They fall to 0 just when one sample takes all the weight.
     """
-    lonely = (ess < 2).reshape((-1,) + (1,) * (variances.ndim - 1))
+    lonely = (ess < LEAST_ESS).reshape(ess.shape + (1,) * (variances.ndim - ess.ndim))
     return np.where(lonely, np.inf, np.sqrt(np.maximum(variances, 0)))
 
 

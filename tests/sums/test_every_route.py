@@ -70,6 +70,20 @@ def test_factored_sweeps(dimensions, dtype, tolerance, routes, rng):
             check(found, exact_sums(x, u, 0.9, v=v[t], dtype=float), tolerance, (t, 0))
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), TYPES)
+@pytest.mark.parametrize("dimensions", [NARROW, WIDE])
+def test_line_sweeps(dimensions, dtype, tolerance, routes, rng):
+    for tilts in (33, 38, 47):
+        n, d, m = (rng.integers(*span) for span in ((900, 1200), dimensions, (20, 60)))
+        x, v = rng.standard_normal((n, d)), np.outer(rng.normal(0, 0.1, tilts), np.eye(d)[0])
+        u = noised(x, m, 0.9, rng)
+        routes.clear()
+        found = ScoreEstimator(x, dtype=dtype).sweep(u, 0.9, v=v)
+        assert routes == [("line", tilts * m)]
+        for t in (*range(9), *range(tilts - 9, tilts)):
+            check(found, exact_sums(x, u, 0.9, v=v[t], dtype=float), tolerance, (t, 0))
+
+
 @pytest.mark.parametrize("d", [1, 2, 7, 13, 70])
 def test_mixtures(d, rng):
     means, roots = rng.standard_normal((3, d)), rng.standard_normal((3, d, d)) / d**0.5

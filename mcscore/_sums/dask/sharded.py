@@ -97,8 +97,8 @@ class ShardedSums:
     def average(self, queries: Exponents, request: Request) -> Averages:
         return self._gather(partial(_ask, LocalSums.average, (queries, request)), _merge)
 
-    def sweep(self, points: Exponents, tilts: Exponents, ratios: Array | None) -> Averages:
-        return self._gather(partial(_ask, LocalSums.sweep, (points, tilts, ratios)), _merge)
+    def sweep(self, points: Exponents, tilts: Exponents, request: Request) -> Averages:
+        return self._gather(partial(_ask, LocalSums.sweep, (points, tilts, request)), _merge)
 
     def at_once(self, size: int, total: Total) -> None:
         return None

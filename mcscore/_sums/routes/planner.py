@@ -12,6 +12,7 @@ from ..protocol import Request, Settings
 from . import tree
 from .dense import Dense
 from .factored import Factored
+from .line import Line
 from .pruned import Pruned
 from .route import Call, Route
 from .scan import Scan
@@ -33,17 +34,18 @@ class Pairs(Route):
         assert call.tilts is not None
         count, some = len(call.tilts.curvature), np.s_[:: math.ceil(call.size / _SAMPLED_POINTS)]
         usual = add(select(self.queries, some), select(call.tilts, [count // 2]), self.store.bulk)
-        each = _cheapest(Call(call.shard, call.settings, call.size, usual, Request(ess=True)))[1]
+        request = Request(ess=True, exact=self.request.exact)
+        each = _cheapest(Call(call.shard, call.settings, call.size, usual, request))[1]
         weights = 0 if ratios is None else len(np.unique(ratios))
         return count * each + weights * self.store.count * _REWEIGHING_NS
 
 
 # The routes that each method allows. Its first is built with the estimator.
 METHODS: dict[str, list[type[Route]]] = {
-    "auto": [Dense, Scan, Pruned, Small, Pairs, Factored],
+    "auto": [Dense, Scan, Pruned, Small, Pairs, Factored, Line],
     "dense": [Dense, Scan, Small, Pairs, Factored],
-    "pruned": [Pruned, Small, Pairs, Factored],
-    "tree": [tree.Tree, Small, Pairs, Factored],
+    "pruned": [Pruned, Small, Pairs, Factored, Line],
+    "tree": [tree.Tree, Small, Pairs, Factored, Line],
 }
 
 
@@ -58,6 +60,11 @@ def choose_method(name: str, count: int, d: int, gradients: bool, dtype: np.dtyp
 def reported_method(settings: Settings) -> str:
     """Name the route that an estimator was built for."""
     return METHODS[settings.method][0].name
+
+
+def allows(settings: Settings, kind: type[Route]) -> bool:
+    """Say whether an estimator's method may take a route."""
+    return kind in METHODS[settings.method]
 
 
 def prepare(call: Call) -> None:

@@ -44,9 +44,13 @@ def rounding_cutoff(store: SampleStore, settings: Settings) -> float:
 
 def tolerable_cutoff(store: SampleStore, settings: Settings) -> float:
     """Give the depth below which all weights together move a mean by half the tolerance."""
+    return max(math.log2(2 * store.count * spreads_across(store)) - math.log2(settings.rtol), 16.0)
+
+
+def spreads_across(store: SampleStore) -> float:
+    """Give the most that two samples can differ by, in standard deviations."""
     reach, most = float((store.box[1] - store.box[0]).max()), 2 * math.sqrt(store.count)
-    spreads = reach / store.spread if 0 < reach < most * store.spread else most
-    return max(math.log2(2 * store.count * spreads) - math.log2(settings.rtol), 16.0)
+    return reach / store.spread if 0 < reach < most * store.spread else most
 
 
 def usual_cutoff(store: SampleStore, settings: Settings) -> float:

@@ -3,7 +3,7 @@
 Sample i's weight for point m under tilt t is K[m, i]·g[t, i], so the sums of each value y are
 one matrix product, of K·y with g. Each factor is scaled by its own largest value, so the product
 is tiny where they peak on different samples. The caller tells those entries from the peaks, and
-redoes them. Exponents are in base 2 and in float64, whatever the type of the products.
+redoes them.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,6 @@ from ...._runtime.types import Array
 from ...._runtime.vector import (
     LANES,
     add_to,
-    fma,
     full,
     lanes_above,
     lanes_for,
@@ -26,9 +25,10 @@ from ...._runtime.vector import (
     maximum,
     store,
 )
-from ..products import SQUARES, TOTAL, VALUES, write_totals
+from ..products import SQUARES, TOTAL, VALUES
 from ..records import Averages, Exponents
 from ..samples import Samples, read_values
+from ..sweeps import add_exponents, begin, center_values, write_averages
 
 # Long tiles spend less on adding up, and wide ones must still fit the second cache.
 _LONGEST_TILE, _SHORTEST_TILE, _TILE_NUMBERS = 240, 32, 2**15
@@ -53,17 +53,17 @@ class Slab(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One thread's working memory. A block of points has one or two parts, of `LANES` each."""
+    """One thread's working memory."""
 
     terms: Array  # (parts, 2d + 1, LANES): anchors, slopes and curvatures
     peaks: Array  # (parts, LANES)
     exponents: Array  # (parts, tile, LANES)
     rows: Array  # (tile, k): the values as read, if the samples have no table
-    values: Array  # (tile, k): as y, for the rows that have any weight
+    values: Array  # (tile, width): as y, for the rows that have any weight
     factors: Array  # (tile, lanes): K at those
     panel: Array  # (tile, lanes): K², or K times one of the values
     tilts: Array  # (2, tilt blocks, tile, LANES): g, and its square
-    sums: Array  # (2 + k, tilts rounded up, lanes)
+    sums: Array  # (2 + width, tilts rounded up, lanes)
 
 
 def tile_length(k: int) -> int:
@@ -71,19 +71,19 @@ def tile_length(k: int) -> int:
     return min(max(_TILE_NUMBERS // k, _SHORTEST_TILE), _LONGEST_TILE)
 
 
-def workspace(d: int, k: int, tilts: int, dtype: np.dtype) -> Work:
-    """Make working memory for k values in d dimensions."""
+def workspace(d: int, k: int, width: int, tilts: int, dtype: np.dtype) -> Work:
+    """Make working memory for ``width`` means, of k values in d dimensions."""
     lanes, tile = lanes_for(dtype.itemsize), tile_length(k)
     return Work(
         aligned_zeros((lanes // LANES, 2 * d + 1, LANES)),
         np.empty((lanes // LANES, LANES)),
         aligned_zeros((lanes // LANES, tile, LANES)),
         np.empty((tile, k)),
-        np.empty((tile, k), dtype),
+        np.empty((tile, width), dtype),
         aligned_zeros((tile, lanes), dtype),
         aligned_zeros((tile, lanes), dtype),
         aligned_zeros((2, -(-tilts // LANES), tile, LANES), dtype),
-        aligned_zeros((VALUES + k, tilts + -tilts % _TILTS, lanes)),
+        aligned_zeros((VALUES + width, tilts + -tilts % _TILTS, lanes)),
     )
 
 
@@ -94,7 +94,7 @@ def tilt_factors(
     """Fill the slab's factors and peaks for blocks ``start`` to ``stop`` of the tilts."""
     for block in range(start, stop):
         peak, factors = slab.peaks[block * LANES :], slab.factors[block]
-        _begin(tilts, block * LANES, terms, peak)
+        begin(tilts, block * LANES, terms, peak)
         for row in range(0, len(factors), len(spare)):
             _exponents(_tile(slab, row, spare), slab.log_weights[row:], terms, peak, factors[row:])
         _exponentiate(factors, len(factors), peak, slab.cutoff)
@@ -121,7 +121,7 @@ def factored_sums(
     for task in range(start, stop):
         segment, first = task // blocks, task % blocks * lanes
         for part in range(len(work.peaks)):
-            _begin(points, min(first + part * LANES, count - 1), work.terms[part], work.peaks[part])
+            begin(points, first + part * LANES, work.terms[part], work.peaks[part])
             for k in range(len(sums)):
                 for tilt in range(sums.shape[1]):
                     store(sums, (k, tilt, part * LANES), full(sums, 0))
@@ -145,19 +145,6 @@ def _tile(slab: Slab, row: int, spare: Array) -> Array:
 
 
 @step
-def _begin(queries: Exponents, first: int, terms: Array, peak: Array) -> None:
-    """Put a block of exponents in the lanes. Spare lanes repeat the first one."""
-    count, d = queries.anchor.shape
-    for lane in range(LANES):
-        query = first + lane if first + lane < count else first
-        for k in range(d):
-            terms[2 * k, lane] = queries.anchor[query, k]
-            terms[2 * k + 1, lane] = queries.slope[query, k] * LOG2_E
-        terms[2 * d, lane] = -0.5 * queries.curvature[query] * LOG2_E
-        peak[lane] = -np.inf
-
-
-@step
 def _exponents(
     table: Array, log_weights: Array | None, terms: Array, peak: Array, out: Array
 ) -> None:
@@ -165,15 +152,12 @@ def _exponents(
 
     With log weights, those are added, and so are the log ratios that ``out`` holds.
     """
-    d = len(terms) // 2
-    bend, top = load(terms, (2 * d, 0)), load(peak, 0)
+    top = load(peak, 0)
     for i in range(len(table)):
         exponent = full(out, 0)
         if log_weights is not None:
             exponent = (load(out, (i, 0)) + log_weights[i]) * LOG2_E
-        for k in range(d):
-            gap = table[i, k] - load(terms, (2 * k, 0))
-            exponent = fma(gap, fma(gap, bend, load(terms, (2 * k + 1, 0))), exponent)
+        exponent = add_exponents(table[i], terms, exponent)
         store(out, (i, 0), exponent)
         top = maximum(exponent, top)
     store(peak, 0, top)
@@ -205,7 +189,7 @@ def _point_factors(table: Array, cutoff: float, work: Work) -> None:
 @step
 def _gather(slab: Slab, row: int, table: Array, work: Work) -> int:
     """Pack the rows that have weight at any point, and count them."""
-    count, center, unit = 0, slab.samples.center, slab.samples.unit
+    count = 0
     for i in range(len(table)):
         live = 0
         for part in range(len(work.peaks)):
@@ -217,8 +201,7 @@ def _gather(slab: Slab, row: int, table: Array, work: Work) -> int:
                 factor = load(slab.factors, (block, row + i, 0))
                 store(work.tilts, (0, block, count, 0), factor)
                 store(work.tilts, (1, block, count, 0), factor * factor)
-            for k in range(len(center)):
-                work.values[count, k] = (table[i, k] - center[k]) / unit[k]
+            center_values(slab.samples, table[i], work.values[count])
             count += 1
     return count
 
@@ -245,14 +228,11 @@ def _finish(
     slab: Slab, work: Work, first: int, peaks: Array, out: Averages, segment: int, segments: int
 ) -> None:
     """Write a block's averages, and its points' peaks."""
-    sums, center, unit, count = work.sums, slab.samples.center, slab.samples.unit, len(peaks)
+    sums, count = work.sums, len(peaks)
     tilts, least = len(out.ess) // (segments * count), 2.0 ** (2 * (HEIGHT - slab.cutoff))
     for tilt in range(tilts):
         for lane in range(min(sums.shape[2], count - first)):
             at = (segment * tilts + tilt) * count + first + lane
             peak = peaks[first + lane] = work.peaks[lane // LANES, lane % LANES]
             top = peak + slab.peaks[tilt] - 2 * HEIGHT
-            share = 1 / write_totals(out, at, sums[:, tilt], lane, top, least)
-            for k in range(len(center)):
-                mean = sums[VALUES + k, tilt, lane] * share
-                out.mean[at, k] = center[k] + mean * unit[k]
+            write_averages(slab.samples, sums[:, tilt], lane, top, least, out, at)

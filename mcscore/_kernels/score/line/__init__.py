@@ -1,0 +1,1 @@
+"""Sweeps whose tilts lie on a line."""

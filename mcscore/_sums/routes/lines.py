@@ -1,0 +1,92 @@
+"""Finds the tilts of a sweep that are worth summing together, as lines."""
+
+from functools import partial
+from operator import itemgetter
+
+import numpy as np
+
+from ..._kernels.score.records import Exponents
+from ..._runtime.types import Array
+from ..exponents import select
+from ..protocol import Request, Settings, Sums
+from ..store import Shard
+from .factored import Factored
+from .line import FEWEST_TILTS, Line
+from .planner import allows
+from .route import Call
+
+# The directions that are tried from each of a few tilts. A grid has a diagonal too.
+_DIRECTIONS = 3
+_SAME_ANGLE, _SAME_OFFSET = 1e-9, 1e-12
+
+
+def find_lines(
+    sums: Sums, tilts: Exponents, ratios: Array | None, size: int, together: int
+) -> list[Array]:
+    """Give lines, each in order, that beat a factored sweep of ``size`` points by ``together``."""
+    if len(tilts.curvature) < FEWEST_TILTS or not size or not allows(sums.settings, Line):
+        return []
+    on_shard = partial(_worthwhile, sums.settings, tilts, ratios, size, together)
+    return sums.reduce(on_shard, partial(min, key=itemgetter(0)))[1]
+
+
+def _worthwhile(
+    settings: Settings,
+    tilts: Exponents,
+    ratios: Array | None,
+    size: int,
+    together: int,
+    shard: Shard,
+) -> tuple[int, list[Array]]:
+    def call(some: Array | slice) -> Call:
+        request = Request(ess=True, ratios=ratios).select(some)
+        return Call(shard, settings, size, None, request, select(tilts, some))
+
+    def pays(some: Array) -> bool:
+        line = Line(call(some))
+        return not line.refusal() and line.cost() < len(some) * usual.cost() / usual.count
+
+    usual = Factored(call(np.s_[:together]))
+    with np.errstate(all="ignore"):
+        places = Line(call(np.s_[:])).coordinates()
+        # Points on a line stay on one in any plane, and in a random plane no others join them.
+        plane = np.random.default_rng(0).standard_normal((places.shape[1], 2))
+        lines = collinear((places @ plane).view(complex)[:, 0])
+    return shard.store.first_row, list(filter(pays, lines))
+
+
+def collinear(points: Array) -> list[Array]:
+    """Give the numbers of the complex points on each long line, finding parallel ones together."""
+    left, lines = np.flatnonzero(np.isfinite(points)), []
+    while len(left) >= FEWEST_TILTS:
+        z = points[left]
+        directions = [way for at in (0, len(z) // 2, -1) for way in _commonest(z - z[at])]
+        sets = [_parallel(z, direction) for direction in directions]
+        best = max(
+            sets, key=lambda found: sum(len(line) - FEWEST_TILTS + 1 for line in found), default=[]
+        )
+        if not best:
+            break
+        lines += [left[line] for line in best]
+        left = np.delete(left, np.concatenate(best))
+    return lines
+
+
+def _commonest(offsets: Array) -> list[complex]:
+    """Give the directions that most of the offsets have."""
+    runs = _runs(np.angle(offsets) % np.pi, _SAME_ANGLE, FEWEST_TILTS - 1)
+    some = (offsets[run] for run in sorted(runs, key=len)[-_DIRECTIONS:])
+    return [np.exp(1j * np.angle(each[np.abs(each).argmax()])) for each in some]
+
+
+def _parallel(z: Array, direction: complex) -> list[Array]:
+    turned = z / direction
+    runs = _runs(turned.imag, _SAME_OFFSET * np.abs(z).max(), FEWEST_TILTS)
+    return [run[turned.real[run].argsort(kind="stable")] for run in runs]
+
+
+def _runs(values: Array, gap: float, shortest: int) -> list[Array]:
+    """Group the numbers of values that nearly agree."""
+    order = values.argsort(kind="stable")
+    ends = np.flatnonzero(np.diff(values[order], prepend=-np.inf, append=np.inf) > gap)
+    return [order[ends[i] : ends[i + 1]] for i in np.flatnonzero(np.diff(ends) >= shortest)]
