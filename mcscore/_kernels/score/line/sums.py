@@ -37,6 +37,8 @@ TILE = 96
 # A scale this many binary orders under another is 0 beside it. Its square is still normal.
 _DEPTH = 250.0
 _LEAST_TOTAL = 1e-100
+# Sorted samples are scattered in memory, so each is fetched this many turns before its own.
+_AHEAD = 12
 
 
 class Bins(NamedTuple):
@@ -171,15 +173,14 @@ def _row(bins: Bins, at: int, spare: Array) -> Array:
 def _weigh(bins: Bins, start: int, stop: int, work: Work) -> None:
     """Find a tile's exponents, and make the bin's moments relative to any new peaks."""
     table, moments = bins.samples.table, work.moments
-    for at in range(start, stop):
-        if len(table):
-            prefetch(table, (bins.positions[at], 0))
-            prefetch(table, (bins.positions[at], table.shape[1] - 1))
-        else:
-            read_values(bins.samples, bins.positions[at], work.rows[at - start])
+    for at in range(start, start if len(table) else stop):
+        read_values(bins.samples, bins.positions[at], work.rows[at - start])
     for part in range(len(work.peaks)):
         peak = previous = load(work.peaks, (part, 0))
         for at in range(start, stop):
+            later = bins.positions[min(at + _AHEAD, len(bins.positions) - 1)]
+            for k in range(0, table.shape[1] + 7 if len(table) else 0, 8):
+                prefetch(table, (later, k))
             x, log = _row(bins, at, work.rows[at - start]), full(peak, bins.logs[at])
             exponent = add_exponents(x, work.terms[part], log)
             store(work.exponents, (part, at - start, 0), exponent)
