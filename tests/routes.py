@@ -1,8 +1,8 @@
-"""A fixture that shows which routes did the work."""
+"""Fixtures that show which routes did the work."""
 
 import pytest
 
-from mcscore._sums.routes import planner, small
+from mcscore._sums.routes import line, lines, planner, small
 
 
 @pytest.fixture
@@ -32,3 +32,10 @@ def routes(monkeypatch):
         monkeypatch.setattr(kind, "run", recorded(run), raising=False)
     monkeypatch.setattr(small, "_answer", at_once)
     return events
+
+
+@pytest.fixture
+def short_lines(monkeypatch):
+    """Look for lines even in sweeps as short as a test's."""
+    monkeypatch.setattr(lines, "_SHORTEST_NS", 0)
+    monkeypatch.setattr(line, "_BEGINNING_NS", 0)

@@ -38,10 +38,13 @@ def _run_kernels() -> None:
             model.denoise(u, 0.5)
             model.denoise(u, 0.5, exclude=0)
             model.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
-            ScoreEstimator(few, dtype=dtype).sweep(u, 0.5, s=np.linspace(0, 1e-3, 40))
         ScoreEstimator(few, method="pruned").denoise(u, 0.01)
         model.summary()
         ScoreEstimator(few, chains=np.zeros(len(few))).summary(quantiles=0.5)
+    for dtype in ("float32", "float64"):
+        ScoreEstimator(x.reshape(-1, 7), dtype=dtype).sweep(
+            np.zeros((50, 7)), 0.5, s=np.linspace(0, 0.1, 99)
+        )
     ScoreEstimator(x[:1000]).smooth(2).score(x[:50], 0.5)
     ScoreEstimator.from_tilts([x[:99], x[99:198]], s=[0, 0.1]).summary()
     ScoreEstimator(x[:99]).score(x[0], 0.5)

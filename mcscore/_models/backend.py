@@ -109,8 +109,13 @@ class Backend(ABC, Generic[D]):
         """Multiply a vector for each query by the Jacobians of ``"denoised"`` and ``"score"``."""
 
     @abstractmethod
-    def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Callable[[Queries, Wanted], Fields]]:
-        """Give the tilts' ESS, and a function from queries to fields with batch (T, M)."""
+    def prepare_sweep(
+        self, tilts: Tilts, line: bool
+    ) -> tuple[Array, Callable[[Queries, Wanted], Fields]]:
+        """Give the tilts' ESS, and a function from queries to fields with batch (T, M).
+
+        ``line`` says that the tilts are from one of `lines`.
+        """
 
 
 def tweedie(u: Tensor, sigma: Tensor, alpha: Tensor, denoised: Tensor) -> Tensor:

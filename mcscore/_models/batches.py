@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,14 @@ _FEWEST_TILTS, _MOST_TILTS, _TILT_NUMBERS = 8, 128, 4096
 _FEWEST_POINTS, _SWEEP_OVERRUN = 288, 16
 # A line has no tilts' exponentials to share, so it takes many tilts and can do with few points.
 _SHORTEST_LINE, _LINE_POINTS, _LINE_OVERRUN = 32, 48, 64
+
+
+class _Group(NamedTuple):
+    """Tilts that are swept together."""
+
+    numbers: Array
+    longest: int  # the most queries that go with them at once
+    line: bool
 
 
 class _Results:
@@ -138,8 +146,8 @@ def sweep(
     groups = _groups(backend, tilts, flat[1], backend.width(sigma, fields))
     tilt_ess = np.empty(count)
     with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
-        for some, longest in groups:
-            tilt_ess[some], evaluate = backend.prepare_sweep(tilts.select(some))
+        for some, longest, line in groups:
+            tilt_ess[some], evaluate = backend.prepare_sweep(tilts.select(some), line)
             for part in even_slices(flat[1], longest):
                 level, point = np.divmod(np.arange(part.start, part.stop), size)
                 queries = Queries(points[point].astype(float), sigma[level], alpha[level])
@@ -149,8 +157,8 @@ def sweep(
     return out.fields() | {"sigma": np.broadcast_to(sigma, shape)}, tilt_ess
 
 
-def _groups(backend: Backend, tilts: Tilts, size: int, width: int) -> list[tuple[Array, int]]:
-    """Give the numbers of the tilts that go together, and the most points that go with them."""
+def _groups(backend: Backend, tilts: Tilts, size: int, width: int) -> list[_Group]:
+    """Cut up a sweep of ``size`` queries."""
     count, room = len(tilts.s), batch_numbers(backend.distribution) // width
     together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
     lines = backend.lines(tilts, size, together)
@@ -158,5 +166,9 @@ def _groups(backend: Backend, tilts: Tilts, size: int, width: int) -> list[tuple
     pieces = [line[part] for line in lines for part in even_slices(len(line), longest_line)]
     rest = np.delete(np.arange(count), np.concatenate(lines) if lines else [])
     longest = max(_SWEEP_OVERRUN * room // together, _FEWEST_POINTS)
-    groups = [(some, max(_LINE_OVERRUN * room // len(some), _LINE_POINTS)) for some in pieces]
-    return groups + [(rest[part], longest) for part in even_slices(len(rest), together)]
+    groups = [
+        _Group(some, max(_LINE_OVERRUN * room // len(some), _LINE_POINTS), True) for some in pieces
+    ]
+    return groups + [
+        _Group(rest[part], longest, False) for part in even_slices(len(rest), together)
+    ]

@@ -24,6 +24,8 @@ from .control_variate import GradientControl
 
 # The fields of a call that is answered at once, and the range of its σ and α.
 _PLAIN_FIELDS, _LEAST, _MOST = {*ESTIMATE_FIELDS, "sigma"}, 1e-20, 1e20
+# Past this many tilts on a line, a sweep is also the cheapest way to their totals.
+_MOST_PLAIN_TOTALS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,9 +236,11 @@ class ImportanceBackend(Backend[WeightedSamples]):
             denoised = denoised + self.control.correction(residual, np.asarray(curvature))
         out = {"denoised": denoised, "ess": found.ess}
         if score:
-            u, sigma, alpha, _ = queries
+            levels = [queries.sigma[:, None], queries.alpha[:, None]]
+            if denoised.ndim > 2:  # whole rows make NumPy's loops over many tilts long
+                levels = [level.repeat(self.d, axis=1) for level in levels]
             with np.errstate(over="ignore"):
-                out["score"] = tweedie(u, sigma[:, None], alpha[:, None], denoised)
+                out["score"] = tweedie(queries.u, levels[0], levels[1], denoised)
         return out
 
     def lines(self, tilts: Tilts, size: int, together: int) -> list[Array]:
@@ -244,20 +248,27 @@ class ImportanceBackend(Backend[WeightedSamples]):
             self.sums, self.distribution.exponents(tilts), tilts.ratios, size, together
         )
 
-    def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Any]:
-        weighing = self.distribution.weigh(tilts, exact=False)
-        return weighing.found.ess, partial(self._sweep, weighing)
+    def prepare_sweep(self, tilts: Tilts, line: bool) -> tuple[Array, Any]:
+        swept = line and (tilts.ratios is not None or len(tilts.s) > _MOST_PLAIN_TOTALS)
+        weighing = self.distribution.weigh(tilts, exact=False, swept=swept)
+        return weighing.found.ess, partial(
+            self._sweep, weighing, Request(ratios=tilts.ratios, line=line)
+        )
 
-    def _sweep(self, weighing: Weighing, queries: Queries, fields: Wanted) -> Fields:
+    def _sweep(
+        self, weighing: Weighing, request: Request, queries: Queries, fields: Wanted
+    ) -> Fields:
         noise = self._noise(queries)
         tilts = weighing.exponents
         log_totals = weighing.found.log_total
-        found = self.sums.sweep(noise, tilts, Request(ess=True, ratios=weighing.request.ratios))
+        found = self.sums.sweep(noise, tilts, request._replace(ess=True))
         by_tilt = Exponents(*(field[:, None] for field in tilts))
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
         level = _log_normal(queries, noise.anchor)
         if "stderr" in fields:
-            out |= _both_errors(queries, self._swept_stderr(weighing, noise, found))
+            out |= _both_errors(
+                queries, self._swept_stderr(weighing._replace(request=request), noise, found)
+            )
         return out | {"log_density": found.log_total - log_totals[:, None] + level}
 
     def _swept_stderr(self, tilts: Weighing, noise: Exponents, found: Averages) -> Array:
@@ -266,13 +277,13 @@ class ImportanceBackend(Backend[WeightedSamples]):
             return np.array([self._stderr_under(tilt, noise) for tilt in each])
         ess = found.ess.ravel()
         centers = np.where(ess[:, None] < LEAST_ESS, np.nan, found.mean.reshape(len(ess), -1))
-        squared = Request(ratios=tilts.request.ratios, centers=centers, exact=True, power=2)
+        squared = tilts.request._replace(centers=centers, exact=True, power=2)
         variances = self.sums.sweep(noise, tilts.exponents, squared).mean[..., : self.d]
         return standard_errors(variances / found.ess[..., None], found.ess)
 
     def _stderr_under(self, tilt: Weighing, noise: Exponents) -> Array:
         both = add(noise, tilt.exponents, self.sums.bulk)
-        request = tilt.request.select(np.zeros(len(both.curvature), int))._replace(exact=False)
+        request = tilt.request.select(np.zeros(len(both.curvature), int))._replace(ess=True)
         return self._stderr(Weighing(both, request, self.sums.average(both, request)))
 
     def width(self, sigma: Array, fields: Collection[str]) -> int:

@@ -40,6 +40,7 @@ class Request(NamedTuple):
     exact: bool = False  # whether to work in float64 and drop almost nothing. The rest need it
     power: int = 1  # of the weights
     columns: range | tuple[int, ...] | None = None  # to multiply in pairs: the upper triangle
+    line: bool = False  # whether a sweep's tilts seem to be on one
 
     def select(self, queries: Any) -> "Request":
         """Give the request for some of the queries."""

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.score.records import Exponents
+from .._kernels.score.records import Averages, Exponents
 from .._runtime.memo import Memo
 from .._runtime.types import Array
 from .._sums.allowed import Allowed
 from .._sums.exponents import select, tilt_at, tilt_exponents, value_at
 from .._sums.protocol import EXACT, Request, Sums
+from .._sums.routes.tasks import FEWEST_IN_LANES
 from .chains import Chains
 from .errors import Errors, Tails, Weighing, find_errors, trusted
 from .observation import Observation
@@ -108,13 +109,19 @@ class WeightedSamples:
         """Add this distribution's own tilt to each."""
         return tilt_exponents(self.v + tilts.v, self.s + tilts.s, self.sums.box)
 
-    def weigh(self, tilts: Tilts, exact: bool = True, allowed: Allowed | None = None) -> Weighing:
-        """Anchor the tilts near their weight and average under them, in float64 if ``exact``."""
+    def weigh(
+        self, tilts: Tilts, exact: bool = True, allowed: Allowed | None = None, swept: bool = False
+    ) -> Weighing:
+        """Anchor the tilts near their weight and average under them, in float64 if ``exact``.
+
+        With ``swept``, the tilts are on a line and a sweep does that, which is never exact.
+        """
+        average = self._sweep_without_noise if swept else self.sums.average
         request = Request(
             ess=True, allowed=allowed, ratios=tilts.ratios, exact=exact or tilts.ratios is not None
         )
         exponents = self.exponents(tilts)
-        found = self.sums.average(exponents, request)
+        found = average(exponents, request)
         if (empty := found.log_total == -np.inf).any():
             if allowed:
                 raise ValueError(
@@ -132,8 +139,14 @@ class WeightedSamples:
             if np.array_equal(anchor, exponents.anchor):
                 break
             exponents = tilt_at(anchor, self.v + tilts.v, self.s + tilts.s)
-            found = self.sums.average(exponents, request)
+            found = average(exponents, request)
         return Weighing(exponents, request, found)
+
+    def _sweep_without_noise(self, tilts: Exponents, request: Request) -> Averages:
+        size = FEWEST_IN_LANES
+        flat = tilt_exponents(np.zeros((size, self.d)), np.zeros(size), self.sums.bulk)
+        found = self.sums.sweep(flat, tilts, request._replace(exact=False, line=True))
+        return Averages(*(field[:, 0] for field in found))
 
     def own_total(self, exact: bool) -> tuple[Exponents, Array]:
         """Give this distribution's tilt and its log total, in float64 if ``exact``."""

@@ -7,6 +7,7 @@ from reference import MIXTURE, exact_sums, noised
 
 from mcscore import ReliabilityWarning, ScoreEstimator
 
+pytestmark = pytest.mark.usefixtures("short_lines")
 V, S = np.outer(np.linspace(-0.5, 0.5, 20), [1, 0.5]), np.array([0, 0.1, 0.3])
 
 

@@ -72,7 +72,7 @@ def test_factored_sweeps(dimensions, dtype, tolerance, routes, rng):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), TYPES)
 @pytest.mark.parametrize("dimensions", [NARROW, WIDE])
-def test_line_sweeps(dimensions, dtype, tolerance, routes, rng):
+def test_line_sweeps(dimensions, dtype, tolerance, routes, short_lines, rng):
     for tilts in (33, 38, 47):
         n, d, m = (rng.integers(*span) for span in ((900, 1200), dimensions, (20, 60)))
         x, v = rng.standard_normal((n, d)), np.outer(rng.normal(0, 0.1, tilts), np.eye(d)[0])

@@ -11,7 +11,10 @@ from mcscore import ScoreEstimator
 from mcscore._sums.routes import line
 from mcscore._sums.routes.lines import collinear
 
-pytestmark = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning"),
+    pytest.mark.usefixtures("short_lines"),
+]
 RTOL = {"float64": 1e-9, "float32": 1e-4}
 
 
@@ -63,10 +66,10 @@ def families(x, rng):
 @pytest.mark.parametrize("dtype", RTOL)
 def test_a_sweep_finds_its_lines(dtype, routes, rng):
     x, logs = rng.standard_normal((4000, 4)), rng.standard_normal(4000)
-    u = noised(x, 24, 0.6, rng)
+    u = noised(x, 48, 0.6, rng)
     for name, tilts in families(x, rng).items():
         routes.clear()
-        check(x, u, 0.6, logs=logs, dtype=dtype, every=19, **tilts)
+        check(x, u, 0.6, logs=logs, dtype=dtype, every=37, **tilts)
         assert {route for route, _ in routes} - {"dense"} == {"line"}, name  # dense for the totals
 
 

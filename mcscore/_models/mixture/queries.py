@@ -104,7 +104,7 @@ class MixtureBackend(Backend[TiltedMixture]):
             )
         return out
 
-    def prepare_sweep(self, tilts: Tilts) -> tuple[Array, Any]:
+    def prepare_sweep(self, tilts: Tilts, line: bool) -> tuple[Array, Any]:
         mixture = self.distribution
 
         def sweep(queries: Queries, fields: Wanted) -> Fields:

@@ -19,15 +19,13 @@ from .scan import rounding_cutoff, spreads_across, tolerable_cutoff
 from .sweep import PRODUCT_NS, Sweep, factor_ns
 from .tasks import count_segments, run_segments
 
-# No polynomial saves anything on fewer tilts.
-FEWEST_TILTS = 8
-_POWERS = range(2, 13)
+_POWERS = range(3, 13)
 # The samples that are sorted at once, and those at which log ratios show a tilt's place.
 _SLAB, _PROBES = 2**17, 64
 # A standard error needs fewer digits than the mean that it describes.
 _LOOSER_FOR_ERRORS = 1e3
-# For each sample, to sort it; and to check one log ratio at it.
-_SORTING_NS, _CHECKING_NS = 60, 2
+# To begin a call; to sort one sample; and to check one log ratio at it.
+_BEGINNING_NS, _SORTING_NS, _CHECKING_NS = 1e6, 60, 2
 # Weights further down would have subnormal squares in float32.
 _DEEPEST_SINGLE = 60.0
 
@@ -47,8 +45,8 @@ class Line(Sweep):
     name = "line"
 
     def refusal(self) -> str | None:
-        if self.count < FEWEST_TILTS:
-            return "gains nothing on a few tilts"
+        if not self.request.line:
+            return "takes only the lines that have been found"
         return super().refusal() or (None if self._fit else "needs tilts on a line")
 
     def coordinates(self) -> Array:
@@ -123,8 +121,8 @@ class Line(Sweep):
             last, first, out=np.zeros_like(last), where=first > -np.inf
         )
 
-    def _sorted(self, rows: slice) -> tuple[Array, Array, Array]:
-        """Give the positions of a slab's samples that have weight, and their a and y, by y."""
+    def _terms(self, rows: slice) -> Array:
+        """Give a, with the log weights, and y at a slab's samples: (2, n)."""
         store, fit, logs = self.store, self._fit, self.logs(rows)
         assert fit is not None
         terms = np.array([logs, np.zeros(len(logs))])
@@ -137,9 +135,7 @@ class Line(Sweep):
             )
 
         run(task, len(logs), 10 + store.d, self.threads)
-        order = terms[1].argsort()
-        order = order[terms[0, order] > -np.inf]
-        return rows.start + order, terms[0, order], terms[1, order]
+        return terms
 
     @cached_property
     def _slabs(self) -> list[slice]:
@@ -147,13 +143,13 @@ class Line(Sweep):
         return even_slices(self.store.count, min(_SLAB, max(int(longest), sums.TILE)))
 
     @cached_property
-    def _first_slab(self) -> tuple[Array, Array, Array]:
-        return self._sorted(self._slabs[0])
+    def _first_terms(self) -> Array:
+        return self._terms(self._slabs[0])
 
     def _pair_ns(self, powers: int) -> float:
         """Estimate one sample at one point. It is timed under 64 tilts, at d = 4 to 64."""
         products = powers * (self.width + 3) * self.dtype.itemsize / 8
-        return factor_ns(self.store.d) + PRODUCT_NS * products
+        return 1.25 * factor_ns(self.store.d) + PRODUCT_NS * products
 
     def _half_width(self, powers: int) -> float:
         """Give the most that y may differ from the middle of its bin."""
@@ -163,9 +159,12 @@ class Line(Sweep):
     def _cheapest(self, y: Array) -> tuple[float, int]:
         """Give the nanoseconds for a point in a slab, and the number of powers that needs."""
         gaps = np.diff(y)
+        wide = gaps[gaps > self._half_width(min(_POWERS))]
+        crowded = gaps.sum() - wide.sum()
 
         def cost(powers: int) -> float:
-            bins = 1 + np.minimum(gaps, width := 2 * self._half_width(powers)).sum() / width
+            width = 2 * self._half_width(powers)
+            bins = 1 + (crowded + np.minimum(wide, width).sum()) / width
             closing = 2 + 1.5 * PRODUCT_NS * (powers + 3) * (self.width + 2)
             return len(y) * self._pair_ns(powers) + bins * (self.count + 8) * closing
 
@@ -173,16 +172,21 @@ class Line(Sweep):
 
     def cost(self) -> float:
         checking = 0 if self.request.ratios is None else _CHECKING_NS * self.count
-        summing = len(self._slabs) * self._cheapest(self._first_slab[2])[0] * self.call.size
-        return summing + self.store.count * (_SORTING_NS + self.store.d + checking)
+        summing = (
+            len(self._slabs) * self._cheapest(np.sort(self._first_terms[1]))[0] * self.call.size
+        )
+        return _BEGINNING_NS + summing + self.store.count * (_SORTING_NS + self.store.d + checking)
 
     def averages(self) -> tuple[Averages, Array]:
-        found = self._sweep_slab(*self._first_slab)
+        found = self._sweep_slab(0, *self._first_terms)
         for rows in self._slabs[1:]:
-            found = merge(stack([found, self._sweep_slab(*self._sorted(rows))]))
+            found = merge(stack([found, self._sweep_slab(rows.start, *self._terms(rows))]))
         return found, np.zeros(len(found.ess), bool)
 
-    def _sweep_slab(self, positions: Array, logs: Array, y: Array) -> Averages:
+    def _sweep_slab(self, first: int, logs: Array, y: Array) -> Averages:
+        order = y.argsort()
+        order = order[logs[order] > -np.inf]
+        positions, logs, y = first + order, logs[order], y[order]
         store, size, points, (point_ns, powers) = (
             self.store,
             self.call.size,

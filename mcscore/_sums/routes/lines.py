@@ -11,10 +11,16 @@ from ..exponents import select
 from ..protocol import Request, Settings, Sums
 from ..store import Shard
 from .factored import Factored
-from .line import FEWEST_TILTS, Line
+from .line import Line
 from .planner import allows
 from .route import Call
+from .tasks import FEWEST_IN_LANES
 
+# No polynomial saves anything on fewer tilts.
+_FEWEST_TILTS = 8
+# A shorter sweep would notice the search. And a line must be clearly cheaper, since at low noise
+# the factored sweep skips more of its work.
+_SHORTEST_NS, _CLEARLY = 2e7, 1.3
 # The directions that are tried from each of a few tilts. A grid has a diagonal too.
 _DIRECTIONS = 3
 _SAME_ANGLE, _SAME_OFFSET = 1e-9, 1e-12
@@ -24,7 +30,11 @@ def find_lines(
     sums: Sums, tilts: Exponents, ratios: Array | None, size: int, together: int
 ) -> list[Array]:
     """Give lines, each in order, that beat a factored sweep of ``size`` points by ``together``."""
-    if len(tilts.curvature) < FEWEST_TILTS or not size or not allows(sums.settings, Line):
+    if (
+        len(tilts.curvature) < _FEWEST_TILTS
+        or size < FEWEST_IN_LANES
+        or not allows(sums.settings, Line)
+    ):
         return []
     on_shard = partial(_worthwhile, sums.settings, tilts, ratios, size, together)
     return sums.reduce(on_shard, partial(min, key=itemgetter(0)))[1]
@@ -39,14 +49,16 @@ def _worthwhile(
     shard: Shard,
 ) -> tuple[int, list[Array]]:
     def call(some: Array | slice) -> Call:
-        request = Request(ess=True, ratios=ratios).select(some)
+        request = Request(ess=True, ratios=ratios, line=True).select(some)
         return Call(shard, settings, size, None, request, select(tilts, some))
 
     def pays(some: Array) -> bool:
         line = Line(call(some))
-        return not line.refusal() and line.cost() < len(some) * usual.cost() / usual.count
+        return not line.refusal() and _CLEARLY * line.cost() < len(some) * tilt_ns
 
-    usual = Factored(call(np.s_[:together]))
+    tilt_ns = Factored(call(np.s_[:together])).cost() / together
+    if tilt_ns * len(tilts.curvature) < _SHORTEST_NS:
+        return shard.store.first_row, []
     with np.errstate(all="ignore"):
         places = Line(call(np.s_[:])).coordinates()
         # Points on a line stay on one in any plane, and in a random plane no others join them.
@@ -58,12 +70,12 @@ def _worthwhile(
 def collinear(points: Array) -> list[Array]:
     """Give the numbers of the complex points on each long line, finding parallel ones together."""
     left, lines = np.flatnonzero(np.isfinite(points)), []
-    while len(left) >= FEWEST_TILTS:
+    while len(left) >= _FEWEST_TILTS:
         z = points[left]
         directions = [way for at in (0, len(z) // 2, -1) for way in _commonest(z - z[at])]
         sets = [_parallel(z, direction) for direction in directions]
         best = max(
-            sets, key=lambda found: sum(len(line) - FEWEST_TILTS + 1 for line in found), default=[]
+            sets, key=lambda found: sum(len(line) - _FEWEST_TILTS + 1 for line in found), default=[]
         )
         if not best:
             break
@@ -74,14 +86,14 @@ def collinear(points: Array) -> list[Array]:
 
 def _commonest(offsets: Array) -> list[complex]:
     """Give the directions that most of the offsets have."""
-    runs = _runs(np.angle(offsets) % np.pi, _SAME_ANGLE, FEWEST_TILTS - 1)
+    runs = _runs(np.angle(offsets) % np.pi, _SAME_ANGLE, _FEWEST_TILTS - 1)
     some = (offsets[run] for run in sorted(runs, key=len)[-_DIRECTIONS:])
     return [np.exp(1j * np.angle(each[np.abs(each).argmax()])) for each in some]
 
 
 def _parallel(z: Array, direction: complex) -> list[Array]:
     turned = z / direction
-    runs = _runs(turned.imag, _SAME_OFFSET * np.abs(z).max(), FEWEST_TILTS)
+    runs = _runs(turned.imag, _SAME_OFFSET * np.abs(z).max(), _FEWEST_TILTS)
     return [run[turned.real[run].argsort(kind="stable")] for run in runs]
 
 
