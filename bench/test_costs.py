@@ -9,6 +9,7 @@ from common import duration, noised, normal_samples, ratio
 from mcscore import ScoreEstimator
 from mcscore._models.model import backend_of
 from mcscore._sums.exponents import noise_exponents, tilt_exponents
+from mcscore._sums.protocol import Request
 from mcscore._sums.routes import planner
 from mcscore._sums.routes.route import Call
 
@@ -21,6 +22,7 @@ CASES = [
     *(("pruned", 200_000, d, 240, 0.05, 0) for d in (4, 10, 50)),
     *(("tree", 10**6, d, 1000, 0.3, 0) for d in (1, 2, 3)),
     *(("factored", 10_000, d, 240, 0.9, 32) for d in (4, 10, 64)),
+    *(("line", 20_000, d, 240, 0.9, tilts) for d in (4, 10, 64) for tilts in (64, 256)),
 ]
 
 
@@ -40,8 +42,9 @@ def test_route(report, name, count, d, size, sigma, tilts):
     model = ScoreEstimator(x, method=name if name in planner.METHODS else "dense", threads=1)
     sums, levels = backend_of(model).sums, np.full(size, sigma)
     queries = noise_exponents(noised(x, size, sigma), levels, np.sqrt(1 - levels**2), sums.box)
-    swept = tilt_exponents(x[:tilts] / d, np.zeros(tilts), sums.box) if tilts else None
-    call = Call(sums.shard, sums.settings, size, queries, tilts=swept)
+    v = np.outer(np.linspace(-1, 1, tilts), np.eye(d)[0])
+    swept = tilt_exponents(v, np.zeros(tilts), sums.box) if tilts else None
+    call = Call(sums.shard, sums.settings, size, queries, Request(line=name == "line"), swept)
 
     def work():
         route = ROUTES[name](call)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._kernels.score.heap import TIE
 from .._kernels.score.records import Averages
 from .._runtime.types import Array
 
@@ -55,8 +56,11 @@ def merge(parts: Averages) -> Averages:
 
 def ranked(logs: Array, rows: Array, top: int) -> tuple[Array, Array]:
     """Keep the ``top`` largest on the last axis, in descending order. Earlier rows win ties."""
-    order = np.lexsort((rows, -logs))[..., :top]
-    return np.take_along_axis(logs, order, -1), np.take_along_axis(rows, order, -1)
+    order = np.argsort(-logs)
+    logs, rows = np.take_along_axis(logs, order, -1), np.take_along_axis(rows, order, -1)
+    before = np.concatenate([logs[..., :1], logs[..., :-1]], axis=-1)
+    places = np.cumsum(logs < before - TIE * np.abs(before), axis=-1)
+    return logs[..., :top], np.take_along_axis(rows, np.lexsort((rows, places))[..., :top], -1)
 
 
 def shares_of(logs: Array) -> Array:

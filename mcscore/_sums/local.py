@@ -128,7 +128,7 @@ class LocalSums:
         def task(start: int, stop: int) -> None:
             for row in rows[start:stop]:
                 some, logs = np.flatnonzero(ratios == row), self.shard.weights_under(row).logs
-                top = max(logs.max(), np.finfo(float).min)
+                top = max(logs.max(), np.finfo(float).min / 2)  # which may yet be doubled
                 found = self.changed(weights=Weights(logs - top), threads=within).average(
                     select(queries, some), request.select(some)._replace(ratios=None)
                 )

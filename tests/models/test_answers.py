@@ -60,6 +60,18 @@ def test_ties_underflow_and_too_few_samples(method, d, queries):
     assert_allclose(found.top_log_weights, [[0, -5e5, -5e5, -45e5, -np.inf, -np.inf]] * queries)
 
 
+@pytest.mark.parametrize("method", ["dense", "pruned"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(("count", "d"), [(500, 64), (5000, 20), (900, 300)])
+def test_distinct_rows_at_equal_distances_go_in_order(count, d, dtype, method, rng):
+    x = rng.integers(0, 2, (count, d))
+    model, u = ScoreEstimator(x * 0.7, method=method, dtype=dtype), rng.integers(0, 2, (40, d))
+    wanted = (u[:, None] != x).sum(axis=2).argsort(axis=1, kind="stable")[:, :5]
+    assert_array_equal(model.evaluate(u * 0.7, 0.3, alpha=1, top=5).top_rows, wanted)
+    assert_array_equal([model.evaluate(y, 0.3, alpha=1, top=5).top_rows for y in u * 0.7], wanted)
+    assert_array_equal(model.denoise(u * 0.7, 0).round(2), x[wanted[:, 0]] * np.array(0.7, dtype))
+
+
 @each_route
 def test_leaving_out_the_heaviest_row_and_at_no_noise(method, d, rng):
     x, logs = rng.standard_normal((300, d)), np.where(np.arange(300) == 4, 500.0, 0)

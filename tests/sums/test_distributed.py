@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import dask.array as da
 import labelled
@@ -20,9 +21,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 from mcscore import ReliabilityWarning, ScoreEstimator
+from mcscore._models.model import backend_of
 from mcscore._sums.dask import map_reduce
 from mcscore._sums.local import LocalSums
 from mcscore._sums.store import SampleStore
+from mcscore._tilts.tilts import Tilts
 from mcscore.distributed import ShardedEstimator
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
@@ -98,7 +101,7 @@ def test_whole_interface(client, options):
             lambda m: m.evaluate(
                 U, 0.05, top=9, entropy=True, variance=True, of=X**2, exclude=LEFT
             ),
-            lambda m: m.sweep(U, [0.3, 1], v=V),
+            lambda m: m.sweep(U, [0.3, 1], v=V, stderr=True),
             lambda m: m.summary(v=V),
             lambda m: m.summary(v=V, of=X**2),
         ]:
@@ -112,6 +115,19 @@ def test_whole_interface(client, options):
         draws = sharded.draw(20_000, rng=0)
         assert_allclose(draws[:5000].mean(axis=0), local.summary().mean[0], atol=0.06)
         assert_array_equal(draws, sharded.draw(20_000, rng=0))
+
+
+def test_lines_of_tilts(client):
+    x, u, t = RNG.standard_normal((5000, 5)), RNG.standard_normal((400, 5)), np.linspace(0, 1, 120)
+    powers = np.where(x[:, 0] > -1, np.outer(t, -np.abs(x[:, 1])), -np.inf)
+    powers[:, 3200:] = -np.inf  # which leaves two shards nothing
+    local = ScoreEstimator(x, weights=WEIGHTS, method="dense")
+    with ShardedEstimator(blocks(x), weights=blocks(WEIGHTS)) as sharded:
+        for tilts in ({"s": t}, {"log_ratio": powers}):
+            found, wanted = (m.sweep(u, 0.6, **tilts, stderr=True) for m in (sharded, local))
+            assert_allclose(found.stderr, wanted.stderr, rtol=1e-6)
+            assert_same(found, replace(wanted, stderr=None, score_stderr=None))
+        assert len(backend_of(sharded).lines(Tilts(np.zeros((120, 5)), t), 400, 120)) == 1
 
 
 @pytest.mark.parametrize("method", ["tree", "pruned"])

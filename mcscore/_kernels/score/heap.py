@@ -6,6 +6,9 @@ from ..._runtime.jit import step
 from ..._runtime.types import Array
 from .records import Averages
 
+# Equal distances differ by up to this share, since their terms come in another order.
+TIE = 5e-14
+
 
 @step
 def clear_top(out: Averages, at: int) -> None:
@@ -32,4 +35,5 @@ def offer(logs: Array, rows: Array, log: float, row: int) -> None:
 
 @step
 def _below(log: float, row: int, other_log: float, other_row: int) -> bool:
-    return (log < other_log) | ((log == other_log) & (row > other_row))
+    tie = (log == other_log) | (abs(log - other_log) <= TIE * min(abs(log), abs(other_log)))
+    return row > other_row if tie else log < other_log

@@ -12,7 +12,7 @@ from ..._runtime.exp import LN_2, LOG2_E, exp2_above
 from ..._runtime.jit import step, view_step
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES, Vector, fma, full, lane_max, lane_sum, load, maximum, store
-from .heap import clear_top, offer
+from .heap import TIE, clear_top, offer
 from .records import Averages, Exponents, Statistic
 
 # The largest log weight so far; then, relative to that, Σ r, Σ r² and Σ r·log r.
@@ -118,7 +118,7 @@ def add_tile(
     for i in range(0, len(logs), LANES):
         tops = maximum(load(logs, i), tops)
     top, means = lane_max(tops), out.mean[at]
-    if out.top_logs.shape[1] and top >= out.top_logs[at, 0]:
+    if out.top_logs.shape[1] and top >= out.top_logs[at, 0] - TIE * abs(out.top_logs[at, 0]):
         for i in range(len(logs)):
             offer(out.top_logs[at], out.top_rows[at], logs[i], positions[i])
     if not _counts(tally, statistic, top, means):

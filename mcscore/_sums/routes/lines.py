@@ -1,7 +1,6 @@
 """Finds the tilts of a sweep that are worth summing together, as lines."""
 
 from functools import partial
-from operator import itemgetter
 
 import numpy as np
 
@@ -37,7 +36,13 @@ def find_lines(
     ):
         return []
     on_shard = partial(_worthwhile, sums.settings, tilts, ratios, size, together)
-    return sums.reduce(on_shard, partial(min, key=itemgetter(0)))[1]
+    return sums.reduce(on_shard, partial(max, key=_merit))[1]
+
+
+def _merit(found: tuple[int, list[Array]]) -> tuple[int, int]:
+    """Rank the shards' answers. A small shard may gain nothing, and then loses little."""
+    first_row, lines = found
+    return sum(map(len, lines)), -first_row
 
 
 def _worthwhile(
