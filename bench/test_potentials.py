@@ -1,15 +1,16 @@
 """What `from_potential` gives by default, over several seeds, and what that costs."""
 
 import time
+import warnings
 
 import numpy as np
 import pytest
 from common import duration
-from potentials import DEEPER_WELL, RING, Counted, funnel, gaussian, many_well
+from potentials import DEEPER_WELL, FIGURES, RING, Counted, funnel, gaussian, many_well
 
-from mcscore import ScoreEstimator
+from mcscore import ReliabilityWarning, ScoreEstimator
 
-SEEDS = range(5)
+SEEDS, MANY_SEEDS = range(5), range(40)
 # Each has a figure that it is known to be hard to get right, as an error.
 TARGETS = {
     "ring": (RING, "mean", lambda x: x.mean(axis=0)),
@@ -34,3 +35,24 @@ def test_potential(report, name):
     row["evaluations a sample"] = f"{evaluations:,.0f}"
     row["worst error: log evidence"] = f"{worst[2]:.2f}"
     report("From a potential", row | {"worst error": f"{worst[3]:.3f} ({figure})"})
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_errors_of_particles(report, name):
+    (potential, dim, log_evidence), quantity, truth = FIGURES[name]
+    runs = []
+    for seed in MANY_SEEDS:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ReliabilityWarning)  # `trusted` records it
+            model = ScoreEstimator.from_potential(counted := Counted(potential), dim, rng=seed)
+            result = model.summary(of=quantity(model.samples))
+        off = abs(result.mean.item() - truth) / result.stderr.item()
+        covered = abs(model.log_evidence - log_evidence) < 2 * model.log_evidence_stderr
+        trusted, cost = result.trusted.item(), counted.evaluations / len(model.samples)
+        runs.append((trusted, trusted and off > 3, off < 2, covered, cost))
+    trusted, misled, mean_covered, evidence_covered, cost = np.mean(runs, axis=0)
+    row = {"target": name, "evaluations a sample": f"{cost:,.0f}", "trusted": f"{trusted:.0%}"}
+    row["trusted, yet 3 errors off"] = f"{misled:.0%}"
+    row["within 2 errors: the figure"] = f"{mean_covered:.0%}"
+    report("Errors of particles", row | {"the log evidence": f"{evidence_covered:.0%}"})
+    assert misled <= 0.1 and evidence_covered >= 0.8 and (name != "Gaussian" or trusted >= 0.95)

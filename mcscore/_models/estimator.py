@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._runtime.memory import read_only
 from .._runtime.progress import progress_bar
 from .._runtime.types import Array, Seed
+from .._sampling.tempering.evidence import Evidence
 from .._sampling.tempering.potential import Potential
 from .._sampling.tempering.smc import particle_count, temper
 from .._sums.local import LocalSums
 from .._sums.store import SampleStore, Shard
 from .._tilts.origin import Origin
+from .._tilts.pooling.reaching import bridge
 from .._tilts.pooling.sets import Sets
 from .._tilts.summary import unmixed, warn_of_tilts, weights_suffice
 from .._tilts.tilts import Tilts
@@ -32,6 +34,7 @@ from .._validation.checks import (
 from .._validation.labels import Labelled, check_names, own_log_weights, unlabel
 from .._validation.reliability import ReliabilityWarning
 from . import inputs, pooled
+from .agreement import disagreement
 from .arguments import check_sample_shape, check_units, origin_of, resolve_settings, weighted_store
 from .model import Named
 from .sample_model import SampleModel
@@ -171,7 +174,7 @@ class ScoreEstimator(SampleModel):
         Returns
         -------
         ScoreEstimator
-            With event shape (dim,), equal weights and a `log_evidence`.
+            With event shape (dim,), equal weights, a `log_evidence` and its error.
 
         Warns
         -----
@@ -181,7 +184,7 @@ class ScoreEstimator(SampleModel):
         Raises
         ------
         ValueError
-            If V gives NaN, or the run does not reach p.
+            If V gives NaN, ``grad_potential`` is not its gradient, or the run does not reach p.
 
         Examples
         --------
@@ -191,8 +194,8 @@ class ScoreEstimator(SampleModel):
         """
         dim, effort = whole_number("dim", dim, least=1), positive_number("effort", effort)
         target = Potential(potential, grad_potential, (dim,))
-        last, slow = temper(target, particle_count(n, dim), initial, effort, rng, progress)
-        model = cls(last.particles.x)._drawn_as(Origin(slow=slow), float(last.log_evidence))
+        x, evidence, slow = temper(target, particle_count(n, dim), initial, effort, rng, progress)
+        model = cls(x)._drawn_as(Origin.of_particles(len(x), slow), evidence)
         if slow:
             warnings.warn(unmixed(slow, None), ReliabilityWarning, stacklevel=2)
         return model
@@ -292,7 +295,13 @@ class ScoreEstimator(SampleModel):
         Warns
         -----
         ReliabilityWarning
-            If the new samples have not mixed, or ``n`` is too few for a tilt.
+            If the new samples have not mixed, or ``n`` is too few for a tilt. Also if the samples
+            do not follow exp(−V), and then no `summary` of the result is ``trusted``.
+
+        Raises
+        ------
+        ValueError
+            If ``grad_potential`` is not the gradient of V, or a tilt has no finite integral.
 
         Examples
         --------
@@ -328,15 +337,26 @@ class ScoreEstimator(SampleModel):
 
     def _toward(
         self, targets: Tilts, potential: Potential, n: int, rng: np.random.Generator
-    ) -> tuple[int, "ScoreEstimator"]:
-        """Give the number of one of the targets, and an estimator that has samples of it."""
-        samples, sets, sums = self._backend.distribution, self._sets(), self._backend.sums
-        reached, new = pooled.next_sets(samples, self._store, sets, targets, potential, n, rng)
-        old = pooled.Pooled(self.samples, self.log_weights, samples.origin)
-        (x, logs, origin), (method, _, dtype, rtol) = (
-            pooled.with_sets(old, sets, new),
-            sums.settings,
-        )
+    ) -> tuple[int | slice, "ScoreEstimator"]:
+        """Draw samples on the way to a target. Give the targets to try no more, and the result."""
+        sets, sums = self._sets(), self._backend.sums
+        reached, ends = pooled.next_bridge(self._store, sets, targets)
+        start = self.tilt(ends.v[0].reshape(self.event_shape), ends.s[0])
+        origin = pooled.with_chains(self._backend.distribution, rng)
+        if not origin.mismatch:
+            rows = self._store.given_points(), start.log_weights
+            origin = origin._replace(mismatch=disagreement(start._backend, *rows, potential, rng))
+        try:
+            new = bridge(potential, start._backend.distribution.draw(n, rng), ends, rng)
+            x, logs, origin = pooled.with_sets(
+                pooled.Pooled(self.samples, self.log_weights, origin), sets, new
+            )
+        except ValueError:
+            if not origin.mismatch:
+                raise
+            # Another potential may have no integral, or no overlap. The warning names the cause.
+            return slice(None), self._drawn_as(origin, self._backend.evidence)
+        method, _, dtype, rtol = sums.settings
         options: dict[str, Any] = {"method": method, "dtype": dtype, "rtol": rtol, "copy": False}
         if self._store.others.size:
             gradients = [self._store.others, *(-potential.gradient(one.x) for one in new)]
@@ -344,15 +364,15 @@ class ScoreEstimator(SampleModel):
         model = ScoreEstimator(
             x, log_weights=logs, names=self.names, threads=sums.threads, **options
         )
-        return reached, model._drawn_as(origin, self.log_evidence)
+        return reached, model._drawn_as(origin, self._backend.evidence)
 
     def _sets(self) -> Sets:
         return pooled.as_sets(self._store, self.log_weights, self._backend.distribution.origin)
 
-    def _drawn_as(self, origin: Origin, log_evidence: float | None = None) -> "ScoreEstimator":
+    def _drawn_as(self, origin: Origin, evidence: Evidence | None = None) -> "ScoreEstimator":
         backend = self._backend
         samples = WeightedSamples.of(backend.sums, self._store.given_count, origin)
-        return self._with(replace(backend, distribution=samples, log_evidence=log_evidence))
+        return self._with(replace(backend, distribution=samples, evidence=evidence))
 
     @property
     def _store(self) -> SampleStore:
@@ -361,7 +381,12 @@ class ScoreEstimator(SampleModel):
     @property
     def log_evidence(self) -> float | None:
         """log ∫exp(−V) without any tilt, or None if the samples did not come from a potential."""
-        return self._backend.log_evidence
+        return None if self._backend.evidence is None else self._backend.evidence.log
+
+    @property
+    def log_evidence_stderr(self) -> float | None:
+        """The standard error of `log_evidence`, or None where that is."""
+        return None if self._backend.evidence is None else self._backend.evidence.stderr
 
     @property
     def samples(self) -> Array:

@@ -1,18 +1,19 @@
 """Gathers the samples of an estimator from several tilts."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._runtime.types import Array
-from .._sampling.tempering.potential import Potential
 from .._sums.averages import shares_of
 from .._sums.store import SampleStore
 from .._tilts.chains import Chains
 from .._tilts.origin import Origin
 from .._tilts.pooling.pool import Pool
-from .._tilts.pooling.reaching import NewSet, bridge, farthest
+from .._tilts.pooling.reaching import NewSet, farthest
 from .._tilts.pooling.sets import Sets
 from .._tilts.tilts import Tilts
 from .._tilts.weighted import WeightedSamples
@@ -99,21 +100,11 @@ def pool_sets(x: Array, origin: Origin, sets: Sets, units: tuple[float, float]) 
     return _solved(x, np.zeros(len(sets.draws)), units, sets, origin)
 
 
-def next_sets(
-    samples: WeightedSamples,
-    store: SampleStore,
-    sets: Sets,
-    targets: Tilts,
-    potential: Potential,
-    n: int,
-    rng: np.random.Generator,
-) -> tuple[int, list[NewSet]]:
-    """Choose one of the targets, and draw sets on the way to it, which often serve the rest."""
+def next_bridge(store: SampleStore, sets: Sets, targets: Tilts) -> tuple[int, Tilts]:
+    """Choose one of the targets. Also give the tilts of its nearest set and of itself."""
     target, near = farthest(store, sets, targets)
-    ends = Tilts(
-        np.array([sets.v[near], targets.v[target]]), np.array([sets.s[near], targets.s[target]])
-    )
-    return target, bridge(potential, samples.tilted(ends.v[0], ends.s[0]).draw(n, rng), ends, rng)
+    v, s = np.array([sets.v[near], targets.v[target]]), np.array([sets.s[near], targets.s[target]])
+    return target, Tilts(v, s)
 
 
 def as_sets(store: SampleStore, log_weights: Array, origin: Origin) -> Sets:
@@ -123,6 +114,19 @@ def as_sets(store: SampleStore, log_weights: Array, origin: Origin) -> Sets:
     shares = np.maximum(shares_of(store.present(log_weights)), 1e-300)
     bounds, draws = np.array([0, store.count]), shares / (shares @ shares)
     return Sets(bounds, np.zeros((1, store.d)), np.zeros(1), None, draws)
+
+
+def with_chains(samples: WeightedSamples, rng: np.random.Generator) -> Origin:
+    """Give the samples' origin with each set as a chain if it has none, for islands to join."""
+    origin = samples.origin_for()
+    if origin.chains is not None:
+        return origin
+    bounds, order = np.array([0, samples.original.rows]), None
+    if origin.pool is not None:
+        bounds = samples.sums.reduce(origin.pool.row_bounds, itemgetter(0))
+    if origin.independent:  # they may be sorted, and in a random order they show no correlation
+        order = np.concatenate([rng.permutation(np.arange(*ends)) for ends in pairwise(bounds)])
+    return origin._replace(chains=Chains(bounds, order))
 
 
 def with_sets(old: Pooled, sets: Sets, new: list[NewSet]) -> Pooled:
@@ -139,7 +143,8 @@ def with_sets(old: Pooled, sets: Sets, new: list[NewSet]) -> Pooled:
         draws=np.append(sets.draws, np.ones(sum(sizes))),
     )
     samples = np.concatenate([old.samples, *(one.reshape(-1, *event) for one in x)])
-    chains = Chains.joined([chains, *[None] * len(new)], [len(old.samples), *sizes])
+    islands = [Origin.of_particles(size, ()).chains for size in sizes]
+    chains = Chains.joined([chains, *islands], [len(old.samples), *sizes])
     logs = np.append(old.log_weights, np.zeros(sum(sizes)))
     origin = old.origin._replace(
         chains=chains, pool=pool, slow=tuple(dict.fromkeys(sum(slows, slow)))

@@ -26,12 +26,20 @@ class Chains:
         The place at which each starts, and the end.
     order : ndarray, shape (rows,), optional
         The row at each place, if they differ.
+    islands : int
+        How many of the last chains are islands: groups that share nothing with each other, and
+        whose rows are related in no order.
     """
 
     def __init__(
-        self, bounds: Array, order: Array | None = None, blocks: int = _MOST_BLOCKS
+        self,
+        bounds: Array,
+        order: Array | None = None,
+        blocks: int = _MOST_BLOCKS,
+        islands: int = 0,
     ) -> None:
         self.bounds, self.order, count = bounds, order, int(bounds[-1])
+        self.islands = islands
         self._places = None if order is None else order.argsort()
         self._length = math.ceil(count / blocks)
         self.starts = np.append(0, np.cumsum(-(-np.diff(bounds) // self._length)))
@@ -48,19 +56,28 @@ class Chains:
 
     @classmethod
     def joined(cls, parts: list["Chains | None"], sizes: list[int]) -> "Chains | None":
-        """Lay sets end to end. If any has chains, a set that has none is one."""
+        """Lay sets end to end. If any has chains, a set that has none is one.
+
+        Sets of islands must come last.
+        """
         if not any(parts):
             return None
         firsts = np.cumsum([0, *sizes])
         each = [part or cls(np.array([0, n])) for part, n in zip(parts, sizes, strict=True)]
         pairs = list(zip(firsts, each, strict=False))
         rows = np.concatenate([i + one.rows_at(np.arange(one.bounds[-1])) for i, one in pairs])
-        return cls(np.concatenate([[0], *(i + one.bounds[1:] for i, one in pairs)]), rows)
+        bounds = np.concatenate([[0], *(i + one.bounds[1:] for i, one in pairs)])
+        return cls(bounds, rows, islands=sum(one.islands for one in each))
 
     def between(self, first: int, last: int) -> "Chains":
         """Give the chains of one set of rows."""
         bounds = self.bounds[(self.bounds >= first) & (self.bounds <= last)]
         return Chains(bounds - first, self.rows_at(np.arange(first, last)))
+
+    @property
+    def ordered_rows(self) -> int:
+        """The number of rows before the islands."""
+        return int(self.bounds[-1 - self.islands])
 
     def rows_at(self, places: Array) -> Array:
         """Give the rows at some places."""
@@ -91,18 +108,39 @@ class Chains:
 
     def _times_and_ranges(self, series: Array, squares: Array) -> tuple[Array, Array]:
         """A range is the number of blocks over which terms are correlated."""
-        variances = np.maximum(_long_run(series, self.starts), self._least_time * squares)
-        ranges = np.zeros(len(series))
-        for count in (count for count in _BATCHES if 2 * count <= self.size):
-            batches = np.add.reduceat(series, np.arange(count) * self.size // count, axis=1)
-            spread = np.einsum("ij,ij->i", batches, batches)
-            if (missed := spread > (1 + _CLEARLY * math.sqrt(2 / count)) * variances).any():
-                times = _long_run(batches[missed], np.array([0, count])) / spread[missed]
-                times = np.maximum(times, 1)
-                variances[missed] = spread[missed] * times * (1 + _FEW_BATCHES * times / count)
-                ranges[missed] = times * self.size / count
+        starts = self.starts[len(self.starts) - 1 - self.islands :]
+        least, ranges = self._least_time * squares, np.zeros(len(series))
+        variances = _between_islands(series, starts) if self.islands else np.zeros(len(series))
+        if size := starts[0]:
+            ordered = self.starts[: len(self.starts) - self.islands]
+            within, ranges = _along_chains(series[:, :size], ordered, least - variances)
+            variances += within
+        else:
+            variances = np.maximum(variances, squares)
         times = np.divide(variances, squares, out=np.ones(len(series)), where=squares > 0)
         return times, np.maximum(ranges, times / self._length)
+
+
+def _along_chains(series: Array, starts: Array, least: Array) -> tuple[Array, Array]:
+    """Give the variance of each row's sum, and its range where only batches show that."""
+    variances = np.maximum(_long_run(series, starts), np.maximum(least, 0))
+    ranges, size = np.zeros(len(series)), series.shape[1]
+    for count in (count for count in _BATCHES if 2 * count <= size):
+        batches = np.add.reduceat(series, np.arange(count) * size // count, axis=1)
+        spread = np.einsum("ij,ij->i", batches, batches)
+        if (missed := spread > (1 + _CLEARLY * math.sqrt(2 / count)) * variances).any():
+            times = _long_run(batches[missed], np.array([0, count])) / spread[missed]
+            times = np.maximum(times, 1)
+            variances[missed] = spread[missed] * times * (1 + _FEW_BATCHES * times / count)
+            ranges[missed] = times * size / count
+    return variances, ranges
+
+
+def _between_islands(series: Array, starts: Array) -> Array:
+    """Give the variance of each row's sum over the islands, and at least that of its blocks."""
+    blocks, totals = series[:, starts[0] :], np.add.reduceat(series, starts[:-1], axis=1)
+    alone, together = (np.einsum("ij,ij->i", terms, terms) for terms in (blocks, totals))
+    return alone + np.maximum(together - alone, 0) * (1 + _FEW_BATCHES / totals.shape[1])
 
 
 def _long_run(series: Array, starts: Array) -> Array:

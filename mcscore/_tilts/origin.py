@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._runtime.types import Array
+from .._sampling.tempering.islands import island_bounds
 from .._sums.store import SampleStore
 from .chains import Chains, effective_terms
 from .pooling.pool import Pool
@@ -19,6 +20,13 @@ class Origin(NamedTuple):
     independent: bool = False  # whether the caller said so
     inferred: bool = False  # whether the chains are only the order of the rows
     diverged: int = 0  # the draws that the sampler marked so
+    mismatch: str = ""  # why the samples seem not to follow the potential that extended them
+
+    @classmethod
+    def of_particles(cls, n: int, slow: tuple[int, ...]) -> "Origin":
+        """Give the origin of n tempered particles."""
+        bounds = island_bounds(n)
+        return cls(Chains(bounds, islands=len(bounds) - 1), slow=slow)
 
     def pooled_errors(self, store: SampleStore, terms: Array) -> Array:
         """Give the variance, autocorrelation time and number of terms of pooled means; (3, m).

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 from scipy.special import logsumexp, softmax
 
 from mcscore import GaussianMixture, ReliabilityWarning, ScoreEstimator
@@ -228,3 +229,56 @@ def test_extend_refuses_or_warns(rng):
         ScoreEstimator(rng.laplace(size=1000)).extend(np.abs, v=2, n=500, rng=0)
     with pytest.warns(ReliabilityWarning, match="too few samples"):
         model.extend(normal_potential, v=3, n=20, rng=0)
+
+
+@pytest.mark.parametrize(
+    ("potential", "cause"),
+    [
+        (lambda x: x**2, "other units"),
+        (lambda x: (x / 100) ** 2 / 2, "other units"),
+        (lambda x: -(x**2) / 2, "log density"),
+        (lambda x: x**2 / 2 - x / 2, "a tilt may be left"),
+    ],
+)
+def test_extending_by_another_potential_is_not_trusted(potential, cause, rng):
+    with pytest.warns(ReliabilityWarning, match=f"do not follow.*{cause}") as caught:
+        model = ScoreEstimator(rng.standard_normal(5000)).extend(potential, v=5, rng=0)
+    assert len(caught) == 1
+    with pytest.warns(ReliabilityWarning, match=cause):
+        result = model.summary(v=[0, 5])
+    assert not result.trusted.any() and not result.reliable.any()
+
+
+def slow_chain(rng, n=10_000, kept=0.97):
+    return lfilter([np.sqrt(1 - kept**2)], [1, -kept], rng.standard_normal(n + 1000))[1000:]
+
+
+@pytest.mark.parametrize("kind", ["wall", "chain", "slow only in its spread", "sorted"])
+def test_the_right_potential_raises_no_alarm(kind, rng):
+    def half_normal(x):
+        return np.where(x > 0, x**2 / 2, np.inf)
+
+    for _ in range(3):
+        x, chains = slow_chain(rng), np.zeros(10_000)
+        if kind == "slow only in its spread":
+            x *= rng.choice([-1, 1], len(x))
+        if kind in ("wall", "sorted"):
+            x, chains = np.sort(rng.standard_normal(5000)), False
+        x, potential = (np.abs(x), half_normal) if kind == "wall" else (x, normal_potential)
+        model = ScoreEstimator(x, chains=chains).extend(potential, v=5, n=2000, rng=rng)
+        result = model.summary(v=5)
+        assert result.trusted.all() and abs(result.mean - 5) < 4 * result.stderr < 0.15
+
+
+def test_an_undeclared_chain_keeps_its_errors_when_extended(rng):
+    model = ScoreEstimator(slow_chain(rng, kept=0.95)).extend(normal_potential, v=5, rng=0)
+    with pytest.warns(ReliabilityWarning, match="depend on their order"):
+        assert model.summary().stderr == pytest.approx(np.sqrt(39 / 10_000), rel=0.4)
+
+
+def test_a_query_counts_the_doubt_about_the_normalisers(rng):
+    tilts = {"v": WINDOWS, "s": SPRING}
+    models = [ScoreEstimator.from_tilts(windows(rng), **tilts) for _ in range(40)]
+    found = [model.evaluate(0, 0.9, stderr=True) for model in models]
+    errors = [one.stderr for one in found]
+    assert np.mean(errors) == pytest.approx(np.std([one.denoised for one in found]), rel=0.3)

@@ -11,6 +11,9 @@ _FITTED = 2000
 _SIGNIFICANT = 4.5
 # The log of the most that one step may stretch another coordinate by.
 _MOST_STRETCH = 30.0
+# `scale` multiplies by exp(this × a Cauchy draw). It goes at most this many of the particles'
+# ranges away, since a potential may overflow far out.
+_SCALING, _FARTHEST = 3.0, 10
 
 
 class CoordinateProposal:
@@ -48,6 +51,21 @@ class CoordinateProposal:
         # The whole gap leads from one well to another.
         size = np.exp(np.minimum(rng.uniform(-4, 2, len(x)), 0))
         return self._carry(x, x[:, self._j] + size * (first - second))
+
+    def scale(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """As `fresh`, by multiplying its distance from 0 or from one end of the particles.
+
+        That reaches tails that span many powers of ten, far out or close against a wall.
+        """
+        (low, high), old = self._others[[0, -1]], x[:, self._j]
+        pivot, sign = rng.choice([low, high, 0], len(x)), rng.choice([-1, 1, 1, 1], len(x))
+        logs = np.clip(_SCALING * rng.standard_cauchy(len(x)), -_MOST_STRETCH, _MOST_STRETCH)
+        new = pivot + sign * (old - pivot) * np.exp(logs)
+        near = np.maximum(abs(old - self._middle), abs(new - self._middle)) < _FARTHEST * (
+            high - low
+        )
+        moved, ratio = self._carry(x, np.where(near, new, old))
+        return moved, np.where(near, ratio + logs, -np.inf)
 
     def _carry(self, x: Array, new: Array) -> tuple[Array, Array]:
         """Give the moved points, and the log of the factor by which volume grows."""

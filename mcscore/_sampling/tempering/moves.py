@@ -1,6 +1,7 @@
 """Moves that leave one density of a path unchanged."""
 
 import math
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -32,33 +33,44 @@ class Mover:
         self._size = 1.6 / d ** (1 / 6) if self._langevin else 2.4 / math.sqrt(d)
         self._rate = 0.57 if self._langevin else 0.3
 
-    def mix(self, particles: Particles, beta: float, kept: float, budget: float) -> Array:
+    def mix(
+        self, particles: Particles, beta: float, kept: float, budget: float, tails: bool = False
+    ) -> Array:
         """Move the particles until their correlations with where they were fall to ``kept``.
 
         Stop short after ``budget`` evaluations. Give the correlations that are too high, or 0.
+        With ``tails``, look for mass beyond the particles, and mix the outermost ones too.
         """
-        memory, clusters = Memory(particles), CrossFitted(particles.x, self._rng)
+        memory, clusters = Memory(particles, tails), CrossFitted(particles.x, self._rng)
         proposal_for = cache(partial(CoordinateProposal, particles.x.copy(), rng=self._rng))
         self._particles, self._beta = particles, beta
         self._energy = self._path.energy(particles, beta)
         stop, left = self.evaluations + budget, np.ones(len(self._path.center) + 1)
-        kept = max(kept, memory.noise)
+        kept, first = max(kept, memory.noise), True
         while True:
+            # At first, and while only V is slow, as it is in a spike that no coordinate shows.
+            if tails and (first or left[:-1].max() <= kept):
+                self._move_singly(proposal_for(j).scale for j in range(len(left) - 1))
+            first = False
             self._move_jointly(clusters)
             worst, left = left.max(), memory.correlations(particles)
             slow = np.flatnonzero(left[:-1] > kept)
             # For the cost of moving each slow coordinate, joint moves would do less than that.
             if len(slow) and (left.max() / worst) ** len(slow) > 1 / math.e:
-                for j in slow:
-                    for propose in (proposal_for(j).fresh, proposal_for(j).step):
-                        moved, ratio = propose(particles.x, self._rng)
-                        self._accept(self._path.evaluate(moved), ratio)
+                for one in map(proposal_for, slow):
+                    self._move_singly([one.fresh, one.step] + [one.scale] * tails)
                 left = memory.correlations(particles)
             if left.max() <= kept or self.evaluations >= stop:
                 return np.where(left > kept, left, 0)
 
+    def _move_singly(self, proposals: Iterable[Callable[..., tuple[Array, Array]]]) -> None:
+        for propose in proposals:
+            moved, ratio = propose(self._particles.x, self._rng)
+            self._accept(self._path.evaluate(moved), ratio)
+
     def _move_jointly(self, clusters: CrossFitted) -> None:
-        fresh, ratio = clusters.propose(self._particles.x, self._rng)
+        fresh = clusters.draw(self._rng)
+        ratio = clusters.log_density(self._particles.x) - clusters.log_density(fresh)
         self._accept(self._path.evaluate(fresh), ratio)
         self._size *= math.exp(self._accept(*self._local(clusters.shape)) - self._rate)
 

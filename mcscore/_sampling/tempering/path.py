@@ -1,6 +1,5 @@
 """Paths of densities exp(−energy), as β goes from 0 to 1. The energy is linear in β."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from ..._runtime.types import Array
 from ..._validation.checks import finite_array
 from .potential import Potential
+from .proposal import student_log_peak
 
 _FREEDOM = 4  # of the starting Student's t
 _DEFAULT_SCALE = 10.0
@@ -44,7 +44,7 @@ class Path(ABC):
 
     @abstractmethod
     def energy(self, particles: Particles, beta: float) -> Array:
-        """Give −log density, for β above 0."""
+        """Give −log density. At β = 0, the particles must be inside the support."""
 
     @abstractmethod
     def energy_gradient(self, x: Array, beta: float) -> Array:
@@ -57,8 +57,7 @@ class FromWide(Path):
     def __init__(self, potential: Potential, initial: Any) -> None:
         (d,) = potential.event_shape
         super().__init__(potential, *_center_and_scale(initial, d))
-        gammas = math.lgamma((_FREEDOM + d) / 2) - math.lgamma(_FREEDOM / 2)
-        self._log_peak = gammas - d / 2 * math.log(_FREEDOM * math.pi) - np.log(self.scale).sum()
+        self._log_peak = student_log_peak(_FREEDOM, d) - np.log(self.scale).sum()
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         z = rng.standard_normal((n, len(self.center)))

@@ -43,6 +43,7 @@ class Potential(NamedTuple):
             what = "NaN" if np.isnan(found[row]).any() else "-inf"
             raise ValueError(
                 f"{name} gave {what} at x = {np.array2string(x[row], precision=4)}; "
-                "a potential must be finite, or +inf outside the support"
+                "a potential must be finite, or +inf outside the support: it is minus the log "
+                "density"
             )
         return found

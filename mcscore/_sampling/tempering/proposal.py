@@ -27,16 +27,20 @@ class CrossFitted:
 
     def __init__(self, x: Array, rng: np.random.Generator) -> None:
         # Copies of one particle are neighbours, so they stay in one half.
-        self._fits = [_StudentMixture(half, rng) for half in np.array_split(x, 2)[::-1]]
+        halves = np.array_split(x, 2)
+        self._fits = [_StudentMixture(half, rng) for half in halves[::-1]]
+        self._sizes = [len(half) for half in halves]
         self.shape = np.linalg.cholesky((self._fits[0].within + self._fits[1].within) / 2)
 
-    def propose(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Give fresh points, and the log ratios of the old points' proposal densities to theirs."""
-        points, ratios = [], []
-        for fit, half in zip(self._fits, np.array_split(x, 2), strict=True):
-            points.append(fit.draw(len(half), rng))
-            ratios.append(fit.log_density(half) - fit.log_density(points[-1]))
-        return np.concatenate(points), np.concatenate(ratios)
+    def draw(self, rng: np.random.Generator) -> Array:
+        """Give a fresh point for each particle."""
+        pairs = zip(self._fits, self._sizes, strict=True)
+        return np.concatenate([fit.draw(size, rng) for fit, size in pairs])
+
+    def log_density(self, x: Array) -> Array:
+        """Take a point for each particle, and give its log density under that one's proposal."""
+        pairs = zip(self._fits, np.array_split(x, 2), strict=True)
+        return np.concatenate([fit.log_density(half) for fit, half in pairs])
 
 
 class _StudentMixture:
@@ -66,15 +70,20 @@ class _StudentMixture:
         return points
 
     def log_density(self, x: Array) -> Array:
-        """Give the log density, up to a constant."""
-        logs = []
+        logs, d = [], x.shape[1]
         for share, mean, whitener in zip(self._shares, self._means, self._whiteners, strict=True):
             z = (x - mean) @ whitener
             tail = np.log1p(np.einsum("ij,ij->i", z, z) / _FREEDOM)
             height = math.log(share) + np.log(whitener.diagonal()).sum()
-            logs.append(height - 0.5 * (_FREEDOM + x.shape[1]) * tail)
+            logs.append(height - 0.5 * (_FREEDOM + d) * tail)
         peak = np.max(logs, axis=0)
-        return peak + np.log(np.exp(logs - peak).sum(axis=0))
+        return peak + np.log(np.exp(logs - peak).sum(axis=0)) + student_log_peak(_FREEDOM, d)
+
+
+def student_log_peak(freedom: float, d: int) -> float:
+    """Give the log density of a standard Student's t at its centre."""
+    gammas = math.lgamma((freedom + d) / 2) - math.lgamma(freedom / 2)
+    return gammas - d / 2 * math.log(freedom * math.pi)
 
 
 def _cluster(x: Array, count: int, rng: np.random.Generator) -> Array:

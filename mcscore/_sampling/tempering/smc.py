@@ -1,6 +1,7 @@
 """Carries particles along a path of densities, by sequential Monte Carlo.
 
-Each stage raises β, reweights, resamples and then moves them by Metropolis steps.
+Each stage raises β, reweights, resamples and then moves them by Metropolis steps. The islands
+share the stages and the shapes of the moves, but never a particle.
 """
 
 import math
@@ -12,6 +13,9 @@ import numpy as np
 from ..._runtime.progress import progress_bar
 from ..._runtime.types import Array, Seed
 from ..._validation.checks import check_result_size, whole_number
+from .checks import check_gradient
+from .evidence import Evidence, along_path, by_bridge
+from .islands import island_bounds, island_means, resample
 from .memory import Memory
 from .moves import Mover
 from .path import FromWide, Particles, Path
@@ -37,7 +41,7 @@ class Stage(NamedTuple):
 
     particles: Particles
     beta: float
-    log_evidence: float  # the log of this density's integral over the start's
+    log_evidences: Array  # each island's log of this density's integral over the start's
 
 
 class Run:
@@ -51,41 +55,46 @@ class Run:
 
     def stages(self, particles: Particles) -> Iterator[Stage]:
         """Yield each stage up to β = 1, given particles from the start."""
-        beta = log_evidence = 0.0
+        beta, log_evidences = 0.0, np.zeros(len(island_bounds(len(particles.x))) - 1)
         for _ in range(_MOST_STAGES):
             gain = self._path.gain(particles)
             rise = _next_rise(gain, 1 - beta)
             beta = 1.0 if rise == 1 - beta else beta + rise
             weights = np.exp(rise * (gain - gain.max()))
-            log_evidence += rise * gain.max() + math.log(weights.mean())
-            chosen = _resample(weights, self._rng)
+            with np.errstate(divide="ignore"):
+                log_evidences = log_evidences + rise * gain.max() + np.log(island_means(weights))
+            chosen = resample(weights, self._rng)
             particles = Particles(*(field[chosen] for field in particles))
             for _ in range(self._repeats):
                 self._mix(particles, beta, _KEPT_IN_STAGE, self._budget / self._repeats)
-            yield Stage(particles, beta, log_evidence)
+            yield Stage(particles, beta, log_evidences)
             if beta == 1:
                 return
         raise _not_reached(f"it stopped at β = {beta:.3g}")
 
     def settle(self, stage: Stage) -> tuple[int, ...]:
-        """Move a stage's particles until they forget it, and stop drifting.
+        """Move a stage's particles until they forget it, and stop drifting, in the tails too.
 
         Give the coordinates that did not, the slowest first.
         """
-        stop = self._mover.evaluations + _SETTLING_STAGES * self._budget
+        stop, owed = self._mover.evaluations + _SETTLING_STAGES * self._budget, 1
         while True:
-            memory, budget = Memory(stage.particles), stop - self._mover.evaluations
-            left = self._mix(stage.particles, stage.beta, _KEPT_AT_END, budget)
+            memory, budget = Memory(stage.particles, tails=True), stop - self._mover.evaluations
+            left = self._mix(stage.particles, stage.beta, _KEPT_AT_END, budget, tails=True)
             left = left + memory.drifted(stage.particles)
-            if not left.any():
+            # A drift dies away slowly, and goes on for a round after it is too small to see.
+            owed = 2 if left.any() else owed - 1
+            if not owed or (self._mover.evaluations >= stop and not left.any()):
                 return ()
             if self._mover.evaluations >= stop:
                 # If only V is slow, every coordinate may be to blame.
                 left = left[:-1] if left[:-1].any() else np.ones(len(left) - 1)
                 return tuple(np.argsort(-left, kind="stable")[: np.count_nonzero(left)].tolist())
 
-    def _mix(self, particles: Particles, beta: float, kept: float, budget: float) -> Array:
-        left = self._mover.mix(particles, beta, kept, budget)
+    def _mix(
+        self, particles: Particles, beta: float, kept: float, budget: float, tails: bool = False
+    ) -> Array:
+        left = self._mover.mix(particles, beta, kept, budget, tails)
         if np.abs((particles.x - self._path.center) / self._path.scale).max() > _RUNAWAY:
             raise _not_reached("the particles keep drifting")
         return left
@@ -100,13 +109,14 @@ def particle_count(n: Any, d: int) -> int:
 
 def temper(
     potential: Potential, n: int, initial: Any, effort: float, rng: Seed, progress: bool
-) -> tuple[Stage, tuple[int, ...]]:
-    """Give the last stage of a run to exp(−V), and the coordinates that did not mix."""
+) -> tuple[Array, Evidence, tuple[int, ...]]:
+    """Give samples of exp(−V), its evidence, and the coordinates that did not mix."""
     path, rng = FromWide(potential, initial), np.random.default_rng(rng)
     last, slow = _temper(path, n, effort, rng, progress)
     if np.median(np.abs(last.particles.x - path.center) / path.scale, axis=0).max() > _ASTRAY:
-        return _temper(FromWide(potential, last.particles.x), n, effort, rng, progress)
-    return last, slow
+        last, slow = _temper(FromWide(potential, last.particles.x), n, effort, rng, progress)
+    evidence = by_bridge(potential, last.particles, rng) or along_path(last.log_evidences)
+    return last.particles.x, evidence, slow
 
 
 def _temper(
@@ -118,6 +128,7 @@ def _temper(
             f"potential is finite at only {inside} of {n} starting points; pass initial= with "
             "some points inside the support"
         )
+    check_gradient(path.potential, particles.x[particles.potential.argsort()[:inside]], rng)
     with progress_bar(progress, "Tempering", 1) as advance:
         for stage in run.stages(particles):
             advance(stage.beta - beta)
@@ -147,10 +158,3 @@ def _next_rise(gain: Array, room: float) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if keeps(math.exp(middle)) else (low, middle)
     return math.exp(low)
-
-
-def _resample(weights: Array, rng: np.random.Generator) -> Array:
-    """Choose rows systematically, which adds the least noise."""
-    totals = np.cumsum(weights)
-    marks = (np.arange(len(weights)) + 1 - rng.random()) / len(weights) * totals[-1]
-    return np.searchsorted(totals, marks)

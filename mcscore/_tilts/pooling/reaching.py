@@ -48,11 +48,6 @@ def bridge(potential: Potential, x: Array, ends: Tilts, rng: np.random.Generator
     """Carry points from one tilt to another. Give a set there, and as few between as link them."""
     path = BetweenTilts(potential, ends.v, ends.s, x)
     particles, run = path.evaluate(x), Run(path, 1, rng)
-    if (outside := particles.potential == np.inf).any():
-        raise ValueError(
-            f"potential is +inf at the sample {np.array2string(x[outside.argmax()], precision=4)}, "
-            "so the samples do not follow exp(-potential)"
-        )
     stages = list(run.stages(particles))
     spreads = [path.gain(stage.particles).std() for stage in stages]
     lengths = np.cumsum(np.diff([0, *(stage.beta for stage in stages)]) * spreads)

@@ -1,0 +1,97 @@
+"""Checks that a gradient is its potential's, and that samples follow a potential."""
+
+import math
+
+import numpy as np
+
+from ..._runtime.types import Array
+from .memory import Memory
+from .moves import Mover
+from .path import Path
+from .potential import Potential
+
+# A gradient is tried at this many points, with each of these steps, in the points' spreads.
+_POINTS, _STEPS = 64, 10.0 ** -np.arange(1, 8)
+# Two slopes agree to within this share. Kinks and rounding may spoil this share of the points.
+_AGREEMENT, _SPOILED = 0.01, 0.25
+# A round of moves goes on until this correlation is left, or for this many evaluations of each.
+_KEPT, _BUDGET = 0.15, 40
+# A drift counts from this many of its errors.
+_CLEARLY = 5
+
+
+def check_gradient(potential: Potential, x: Array, rng: np.random.Generator) -> None:
+    """Compare any gradient with differences of V, at the first few points x (m, d) of its support.
+
+    A point counts against it only if two steps agree on another slope.
+    """
+    if potential.grad_function is None:
+        return
+    x = x[:_POINTS]
+    directions = rng.standard_normal(x.shape) * x.std(axis=0)
+    steps = _STEPS[:, None, None] * directions
+    ahead, behind = (potential.value(np.concatenate(ends)) for ends in (x + steps, x - steps))
+    with np.errstate(invalid="ignore", over="ignore"):  # a step may cross a wall
+        slopes = (ahead - behind).reshape(len(_STEPS), -1) / (2 * _STEPS[:, None])
+        terms = potential.gradient(x) * directions
+        known = (np.abs(np.diff(slopes, axis=0)) < _AGREEMENT / 4 * np.abs(slopes[1:])).any(axis=0)
+        slack = _AGREEMENT * np.linalg.norm(terms, axis=1)
+        wrong, wrong_if_negated = (
+            known & ~(np.abs(slopes - sign * terms.sum(axis=1)) <= slack).any(axis=0)
+            for sign in (1, -1)
+        )
+    if wrong.mean() <= _SPOILED:
+        return
+    if wrong_if_negated.sum() < wrong.sum() / 2:
+        raise ValueError(
+            "grad_potential seems to have the wrong sign; it must be the gradient of the "
+            "potential, which is minus that of the log density"
+        )
+    raise ValueError(
+        "grad_potential is not the gradient of potential: it disagrees with finite differences at "
+        f"x = {np.array2string(x[wrong.argmax()], precision=4, threshold=8)}, and at "
+        f"{wrong.sum() - 1} more of {len(x)} points"
+    )
+
+
+def values_inside(potential: Potential, x: Array) -> Array:
+    """Give V at samples (m, d), and refuse any that it rules out."""
+    if (outside := (values := potential.value(x)) == np.inf).any():
+        raise ValueError(
+            f"potential is +inf at the sample {np.array2string(x[outside.argmax()], precision=4)}, "
+            "so the samples do not follow exp(-potential)"
+        )
+    return values
+
+
+def mismatch(path: Path, x: Array, size: float, rng: np.random.Generator) -> str:
+    """Say why draws x (m, d) seem not to follow the start of a path, or give "" if they do.
+
+    Moves that keep that density would leave them where they are, to within their errors. ``size``
+    is the number of independent samples that the draws' source is worth, and may be infinite.
+    """
+    particles = path.evaluate(x.copy())
+    memory, mover = Memory(particles), Mover(path, rng)
+    # Moves that are shaped by few samples push those samples inward. A second round undoes that.
+    for _ in range(2):
+        mover.mix(particles, 0, _KEPT, _BUDGET)
+    drifts = memory.drifts(particles)
+    if drifts.max() <= _CLEARLY * math.sqrt(1 / size + 2 / len(x)):
+        return ""
+    before, after = (np.quantile(one, [0.1, 0.5, 0.9], axis=0) for one in (x, particles.x))
+    low, middle, high = (after - before) / (before[2] - before[0] + 1e-100)
+    if _curves_down(path.potential, x, rng):
+        cause = "it may be a log density, which is minus a potential"
+    elif np.abs(middle).max() > np.abs(high - low).max():
+        cause = "their centre differs, so a tilt may be left in one of the two"
+    else:
+        cause = "their spread differs, so it may be in other units, or at another temperature"
+    return f"the samples do not follow exp(-potential), so nothing is trusted; {cause}"
+
+
+def _curves_down(potential: Potential, x: Array, rng: np.random.Generator) -> bool:
+    """Say whether V is concave on average. Over its own density it is convex: E ΔV = E|∇V|²."""
+    steps = 0.1 * (x - rng.permutation(x))
+    bends = potential.value(x + steps) + potential.value(x - steps) - 2 * potential.value(x)
+    bends = bends[np.isfinite(bends)]
+    return bool(bends.sum() < -_CLEARLY * np.linalg.norm(bends))
