@@ -9,6 +9,7 @@ import numpy as np
 
 from .._runtime.memo import Memo
 from .._runtime.types import Array, Tensor
+from .._sampling.tempering.evidence import Evidence
 from .._sums.allowed import Allowed
 from .._tilts.observation import Observation
 from .._tilts.summary import Distribution
@@ -65,7 +66,7 @@ class Backend(ABC, Generic[D]):
     count: int | None = None  # of the caller's rows, if it has them
     dtype: np.dtype = np.dtype(np.float64)
     rescaled: bool = False  # whether the samples are in other units than they came in
-    log_evidence: float | None = None
+    evidence: Evidence | None = None
     memo: Memo = field(default_factory=Memo, init=False)  # so each change starts a new one
 
     @property

@@ -99,7 +99,7 @@ def summarize(
         for name, array in out.items():
             array[part] = found[name].reshape(-1, *tails[name])
     # Draws that did not mix may be wrong in ways that no weight shows.
-    mixed = np.full(count, samples is None or not samples.origin.slow)
+    mixed = np.full(count, samples is None or not (samples.origin.slow or samples.origin.mismatch))
     mixed &= ~(misfit := misfits(source, used))
     out["trusted"][~mixed] = False
     out["reliable"] = weights_suffice(samples, out["ess"], out["pareto_k"]) & mixed
@@ -166,6 +166,8 @@ def warn_of_tilts(
 ) -> None:
     """Warn of the tilts that are not reliable, and of any ``others`` in the same message."""
     causes = [unmixed(samples.origin.slow, names)] if samples and samples.origin.slow else []
+    if samples and samples.origin.mismatch:
+        causes.append(samples.origin.mismatch)
     if (bad := ~weights_suffice(samples, ess, pareto_k)).any():
         which = f"{bad.sum()} of {len(ess)} tilts put" if len(ess) > 1 else "the tilt puts"
         signs = f"ESS down to {ess[bad].min():,.0f}"
@@ -184,6 +186,7 @@ def unmixed(slow: tuple[int, ...], names: Names | None) -> str:
     which = listing([names[k] if names else str(k) for k in slow])
     return (
         f"the samples from the potential have not mixed in coordinate{'s' * (len(slow) > 1)} "
-        f"{which}, so results may be far off; give from_potential more effort, or write the "
-        "potential in variables that depend less on each other"
+        f"{which}, so results may be far off; check that exp(-potential) has a finite integral, "
+        "give from_potential more effort, or write the potential in variables that depend less on "
+        "each other"
     )

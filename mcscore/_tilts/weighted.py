@@ -15,8 +15,9 @@ from .._sums.allowed import Allowed
 from .._sums.exponents import select, tilt_at, tilt_exponents, value_at
 from .._sums.protocol import EXACT, Request, Sums
 from .._sums.routes.tasks import FEWEST_IN_LANES
+from .._sums.store import Shard
 from .chains import Chains
-from .errors import Errors, Tails, Weighing, find_errors, trusted
+from .errors import Errors, Tails, Weighing, all_shares, find_errors, trusted
 from .observation import Observation
 from .order import depends_on_order
 from .origin import Origin
@@ -185,7 +186,7 @@ class WeightedSamples:
         return TiltMoments(kl[0], found.mean[0, : self.d], spread)
 
     def describe(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
-        weighing, slowest, origin = self.weigh(tilts), self._slowest(), self.origin_for(last)
+        weighing, origin = self.weigh(tilts), self.origin_for(last)
         found, errors = weighing.found, _errors(self.sums, weighing, origin, self._tails())
         spread_term = 0.5 * tilts.s * errors.variance[:, : self.d].sum(axis=1)
         log_normalizer, kl = self._divergences(tilts, weighing, errors.mean_ratio - spread_term)
@@ -201,7 +202,7 @@ class WeightedSamples:
             pair = find_quantiles(self.sums, weighing, columns, levels, origin)
             out |= dict(zip(QUANTILE_FIELDS, pair, strict=True))
         out |= {"log_normalizer": log_normalizer, "kl": kl, "pareto_k": errors.pareto_k}
-        return out | {"ess": found.ess / slowest}
+        return out | {"ess": self._ess(weighing)}
 
     def on_coordinates(self, kept: Array) -> "WeightedSamples":
         """Give the same with only some coordinates, which must be all that its tilt acts on."""
@@ -211,7 +212,7 @@ class WeightedSamples:
         """Give just the tilts' ESS and Pareto k."""
         weighing, chains = self.weigh(tilts), None if self.origin.pool else self.origin.chains
         errors = find_errors(self.sums, weighing, chains, self._tails())
-        return weighing.found.ess / self._slowest(), errors.pareto_k
+        return self._ess(weighing), errors.pareto_k
 
     def origin_for(self, last: int | None = None) -> Origin:
         """Give the origin, with the rows as chains if their order shows that they are.
@@ -238,9 +239,15 @@ class WeightedSamples:
         )
 
     def times(self, queries: Weighing) -> Array | float:
-        """Give the autocorrelation time of each query's terms in each value, (M, k)."""
+        """Give the factor by which chains and pooling raise each query's variances, (M, k)."""
         origin = self.origin_for()
-        return 1.0 if origin.chains is None else _errors(self.sums, queries, origin, None).time
+        if origin.pool is None:
+            chains = origin.chains
+            return 1.0 if chains is None else find_errors(self.sums, queries, chains, None).time
+        plain = find_errors(self.sums, queries, None, None)
+        pooled = with_pooling(plain, self.sums, queries, origin).stderr
+        known = (plain.stderr > 0) & (plain.stderr < np.inf)
+        return np.divide(pooled, plain.stderr, out=np.ones_like(pooled), where=known) ** 2
 
     def _r_hat(self, chains: Chains, columns: range) -> Array:
         if self.origin.pool is None:
@@ -265,6 +272,21 @@ class WeightedSamples:
         sums = self.original.sums
         flat = tilt_exponents(*linear(sums.box.shape[1])[:2], sums.box)
         return Weighing(flat, request, sums.average(flat, request))
+
+    def _ess(self, weighing: Weighing) -> Array:
+        """Give the tilts' ESS, in which a row of a chain counts for less than one of an island."""
+        chains, ess = self.origin.chains, weighing.found.ess
+        if chains is None or not chains.islands:
+            return ess / self._slowest()
+        if not (rows := chains.ordered_rows):
+            return ess
+
+        def squares(shard: Shard) -> Array:
+            ordered = shard.store.rows_at(np.arange(shard.store.count)) < rows
+            each = (all_shares(shard, weighing, t)[ordered] for t in range(len(ess)))
+            return np.array([shares @ shares for shares in each])
+
+        return 1 / (1 / ess + (self._slowest() - 1) * self.sums.reduce(squares, itemgetter(0)))
 
     def _slowest(self) -> float:
         """Give the longest autocorrelation time of any coordinate, and at least 1."""
