@@ -272,7 +272,8 @@ class ImportanceBackend(Backend[WeightedSamples]):
         return out | {"log_density": found.log_total - log_totals[:, None] + level}
 
     def _swept_stderr(self, tilts: Weighing, noise: Exponents, found: Averages) -> Array:
-        if self.control or self.distribution.origin_for().chains is not None:
+        origin = self.distribution.origin_for()
+        if self.control or origin.chains is not None or origin.pool is not None:
             each = (tilts.select([t]) for t in range(len(found.ess)))
             return np.array([self._stderr_under(tilt, noise) for tilt in each])
         ess = found.ess.ravel()
