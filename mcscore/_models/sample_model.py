@@ -19,7 +19,8 @@ from .._validation.alignment import Labels
 from .._validation.checks import listing, whole_number
 from .control_variate import gradient_control
 from .importance import ImportanceBackend
-from .mixture.distribution import fitted, gaussian_of
+from .mixture.distribution import fitted
+from .mixture.gaussian import fit_gaussian
 from .mixture.model import GaussianMixture
 from .mixture.queries import MixtureBackend
 from .mixture.rotations import check_size
@@ -107,7 +108,7 @@ class SampleModel(ScoreModel):
         subset = cache(partial(_thinned, backend.distribution, rng))
         if size != 1:
             fit = fit_mixture(*subset(), size, rng, backend.sums.threads, progress)
-        fit = fit or gaussian_of(backend.distribution)
+        fit = fit or fit_gaussian(backend.distribution, progress)
         mixture = fitted(fit, self._at_hand(subset), backend.sums.threads)
         labels = backend.labels._replace(rows=None)
         return model_on(GaussianMixture, MixtureBackend(mixture, labels, rescaled=backend.rescaled))

@@ -179,3 +179,26 @@ def test_bad_sizes():
         ScoreEstimator(X).smooth(0)
     with pytest.raises(ValueError, match="components × d²"):
         ScoreEstimator(np.zeros((2, 20_000))).smooth()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_one_gaussian_of_images(rng, capsys, dtype):
+    pixels = rng.integers(0, 128, (3000, 100)) + rng.integers(0, 128, (3000, 1))
+    pixels[:, 7], pixels[:, 8] = 3, pixels[:, 9]  # a constant, and an exact relation
+    x, weights = pixels / 127.5 - 1, rng.random(3000) * (np.arange(3000) % 5 > 0)
+    images = pixels.astype(dtype).reshape(-1, 10, 10)
+    model = ScoreEstimator(images, weights=weights, scale=1 / 127.5, shift=-1)
+    fit, weights = model.tilt(0.01).smooth(1, progress=True), weights * np.exp(x.sum(axis=1) / 100)
+    assert "100%" in capsys.readouterr().err
+    assert_allclose(fit.means.ravel(), np.average(x, 0, weights), atol=1e-12)
+    assert_allclose(fit.covariances[0], np.cov(x.T, aweights=weights, ddof=0), atol=1e-12)
+    new = fit.draw(20, rng=0).reshape(20, 100)
+    assert np.ptp(new[:, 7]) == 0 and np.abs(new[:, 8] - new[:, 9]).max() < 1e-12
+
+
+@pytest.mark.parametrize("digits", [3, 12])
+def test_one_gaussian_of_many_columns_in_unlike_units(rng, digits):
+    units = rng.permutation(np.logspace(0, -digits, 80))
+    z = rng.standard_normal((500, 80)) + rng.standard_normal((500, 1))
+    found = ScoreEstimator(z * units).smooth(1).covariances[0] / np.outer(units, units)
+    assert_allclose(found, np.cov(z.T, ddof=0), atol=1e-7)

@@ -12,7 +12,7 @@ from ..._tilts.observation import Observation
 from ..._tilts.tilts import TiltMoments, Tilts
 from ..._tilts.weighted import WeightedSamples
 from .quantiles import mixture_quantiles
-from .rotations import Rotations, check_size, principal_root
+from .rotations import Rotations
 from .smoothing import Mixture
 
 _DIAGNOSTICS = ("ess", "pareto_k", "stderr", "trusted", "quantile_stderr")
@@ -174,18 +174,8 @@ def components_of(logs: Array, means: Array, variances: Array, rotations: Rotati
 
 def fitted(fit: Mixture, samples: WeightedSamples, threads: int | None) -> TiltedMixture:
     """Make the distribution of a fit, which answers to its samples."""
-    rotations, variances = Rotations.of_roots(fit.roots)
-    base = components_of(np.log(fit.weights), fit.means, variances, rotations)
-    return TiltedMixture(base, rotations, np.zeros(samples.d), 0.0, samples, threads)
-
-
-def gaussian_of(samples: WeightedSamples) -> Mixture:
-    """Give the samples' own Gaussian."""
-    check_size(1, samples.d)
-    _, mean, covariance = samples.moments(covariance=np.arange(samples.d))
-    spread = np.sqrt(covariance.diagonal())
-    spread[spread <= 1e-15 * np.abs(mean)] = 0  # a constant, but for rounding in its mean
-    return Mixture(np.ones(1), mean[None], principal_root(covariance, spread)[0][None])
+    base = components_of(np.log(fit.weights), fit.means, fit.variances, fit.rotations)
+    return TiltedMixture(base, fit.rotations, np.zeros(samples.d), 0.0, samples, threads)
 
 
 def normalize(logs: Array) -> tuple[Array, Array]:

@@ -9,6 +9,9 @@ MOST_NUMBERS = 2**28
 # A direction has no spread if, for each dimension, its variance is under this share of the largest
 # among the correlations.
 _FLAT = 1e-15
+# Above this many dimensions, a second decomposition is a large part of a fit's time. One is enough
+# if the coordinates' spreads are within this ratio, or the axes' variances within this one.
+_WIDE, _ALIKE, _CONDITION = 64, 100, 1e10
 
 
 def check_size(components: int, d: int) -> None:
@@ -81,3 +84,17 @@ class Rotations:
             return variances.sum(axis=-2)[..., columns, None] * np.eye(len(columns))
         rows = self.rows.reshape(-1, self.rows.shape[2])[:, columns]
         return (rows.T * variances.reshape(*variances.shape[:-2], 1, -1)) @ rows
+
+
+def principal_axes(covariance: Array, spread: Array) -> tuple[Rotations, Array]:
+    """Give one covariance's axes and its variances (1, d), flat where ``spread`` is 0."""
+    d, varying = len(spread), np.flatnonzero(spread)
+    if (count := len(varying)) > _WIDE:
+        variances, vectors = np.linalg.eigh(covariance[np.ix_(varying, varying)])
+        alike = spread.max() <= _ALIKE * spread[varying].min()
+        if alike or variances[-1] <= _CONDITION * variances[0]:
+            axes = np.zeros((d, d))
+            axes[varying, :count], axes[spread == 0, count:] = vectors, np.eye(d - count)
+            variances[variances <= _FLAT * count * variances[-1]] = 0
+            return Rotations(d, axes[None]), np.pad(variances, (0, d - count))[None]
+    return Rotations.of_roots(principal_root(covariance, spread)[0][None])

@@ -14,7 +14,7 @@ from ..._sums.bulk import far_off
 from .blurring import FEWEST_ROWS, blurred
 from .em import Fit, Fitter
 from .repeats import Distinct, Rows, distinct_rows, find_atoms
-from .rotations import MOST_NUMBERS, check_size, principal_root
+from .rotations import MOST_NUMBERS, Rotations, check_size, principal_root
 from .runs import count_runs, sort_keys
 
 # Every fifth run of rows is held out.
@@ -41,7 +41,8 @@ class Mixture(NamedTuple):
 
     weights: Array  # (K,)
     means: Array  # (K, d)
-    roots: Array  # (K, d, r): square roots of the covariances
+    rotations: Rotations
+    variances: Array  # (K, d): along each one's axes
 
 
 def fit_mixture(
@@ -56,7 +57,7 @@ def fit_mixture(
     by_em = partial(_fit_by_em, rng=rng, threads=threads, progress=progress)
     fit_bulk = partial(_fit_atoms_apart, fit_rest=by_em, rng=rng)
     fit = _fit_far_apart(Rows(x, shares / shares.sum(), find_atoms(x)), components, fit_bulk, rng)
-    return None if fit is None else Mixture(*fit)
+    return None if fit is None else Mixture(fit.weights, fit.means, *Rotations.of_roots(fit.roots))
 
 
 def _fit_far_apart(
