@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from numpy.typing import ArrayLike
@@ -19,7 +20,7 @@ __all__ = ["roll", "samples", "score_field", "summary"]
 _BLUE, _ORANGE, _INK, _GREY = "#2b7bba", "#e8702a", "#14213d", "#d9d9d9"
 _DENSITY = LinearSegmentedColormap.from_list("density", ["white", "#bfe0ee", "#62b0d9", _BLUE])
 _PIXELS, _ARROWS = 120, 15
-_MOST_MARKS = 5_000
+_MOST_MARKS, _MOST_LABELS = 5_000, 6
 
 Limits = Sequence[tuple[float, float]]
 
@@ -118,8 +119,9 @@ def summary(
 ) -> Axes:
     """Draw a mean along a sweep, with two standard errors, and shade the unreliable tilts.
 
-    The horizontal axis is the part of the tilt that takes the most values. If other parts vary
-    too, each of their combinations is a line; if no lines form, it is the tilt's number.
+    Each s has its own line, unless s alone varies. The horizontal axis is the other part of the
+    tilt that takes the most values, with any that move in step with it, as along a direction.
+    Further parts give a line for each combination. If no lines form, it is the tilt's number.
     A mark is hollow if its tilt is unreliable or its mean is not trusted, and the shade is where
     every line's tilt is unreliable. If the result has two or more quantiles, a pale band runs from
     the least to the greatest.
@@ -156,13 +158,10 @@ def summary(
         check_one_each(f"parameters[{key!r}]", values.shape, count)
     tilts = np.column_stack([result.v.reshape(count, -1), result.s, *extra])
     parts = [f"v on {_name(names, k)}" for k in range(result.v[0].size)] + ["s", *parameters]
-    sizes = np.array([len(np.unique(values)) for values in tilts.T])
-    along = int(sizes.argmax())
-    others = [k for k in np.flatnonzero(sizes > 1) if k != along]
+    x, x_label, others = _arrange(tilts, parts, result.v[0].size)
     settings, lines = np.unique(tilts[:, others], axis=0, return_inverse=True)
-    x, lines, x_label = tilts[:, along], lines.ravel(), parts[along]
-    if len(settings) == count > 1:
-        x, lines, x_label, others = np.arange(count), np.zeros(count, int), "tilt", []
+    lines, many = lines.ravel(), len(settings) > _MOST_LABELS
+    labelled = np.linspace(0, len(settings) - 1, _MOST_LABELS).round()
     mean, error = (a.reshape(count, -1)[:, column] for a in (result.mean, 2 * result.stderr))
     sound = result.reliable
     if result.trusted is not None:
@@ -170,8 +169,11 @@ def summary(
     for line in range(lines.max() + 1):
         rows = np.flatnonzero(lines == line)
         rows = rows[np.argsort(x[rows])]
-        text = ", ".join(f"{parts[k]} = {tilts[rows[0], k]:g}" for k in others)
-        (curve,) = ax.plot(x[rows], mean[rows], marker="o", ms=3, lw=1.2, label=text)
+        text = ", ".join(f"{parts[k]} = {tilts[rows[0], k]:.4g}" for k in others)
+        # Too many lines for a legend are shaded in order, so that a few labels explain them all.
+        style: dict[str, Any] = {"label": text if line in labelled else ""}
+        style |= {"color": colormaps["viridis"](0.9 * line / lines.max())} if many else {}
+        (curve,) = ax.plot(x[rows], mean[rows], marker="o", ms=3, lw=1.2, **style)
         color, bad = curve.get_color(), rows[~sound[rows]]
         ax.fill_between(
             x[rows], (mean - error)[rows], (mean + error)[rows], color=color, alpha=0.25, lw=0
@@ -189,11 +191,37 @@ def summary(
         -1, 2
     ):
         ax.axvspan(edges[start], edges[stop], color=_GREY, alpha=0.7, lw=0, zorder=0)
-    if others and len(settings) <= 6:
+    if others:
         _legend(ax)
     ax.set_xlabel(x_label, parse_math=False)
     ax.set_ylabel(f"mean of {label or _name(described, column)}", parse_math=False)
     return ax
+
+
+def _arrange(tilts: Array, parts: list[str], s: int) -> tuple[Array, str, list[int]]:
+    """Give each tilt's place, the axis's label, and the parts that set the lines apart.
+
+    ``tilts`` has a column for each of ``parts``, and ``s`` is the position of that one.
+    """
+    count, sizes = len(tilts), np.array([len(np.unique(values)) for values in tilts.T])
+    varying = np.flatnonzero(sizes > 1).tolist()
+    along = max(varying, key=lambda k: (k != s, sizes[k]), default=0)
+    in_step = [
+        k
+        for k in varying
+        if abs(np.corrcoef(tilts[:, k], tilts[:, along])[0, 1]) > 1 - 1e-9 and k != along
+    ]
+    others = [k for k in varying if k != along and k not in in_step]
+    lines = len(np.unique(tilts[:, others], axis=0))
+    # Log ratios leave no mark on a summary, so they show as tilts that seem to repeat.
+    hidden = varying in ([], [s]) and sizes[along] < count
+    if count == 1 or (lines < count and not hidden):
+        with_it = parts[in_step[0]] if len(in_step) == 1 else f"{len(in_step):,} others"
+        return tilts[:, along], parts[along] + f", with {with_it}" * bool(in_step), others
+    by_s = np.unique(tilts[:, s], return_inverse=True)[1]
+    if not 1 < sizes[s] < count or np.ptp(np.bincount(by_s)):
+        return np.arange(count), "tilt", []
+    return by_s.argsort(kind="stable").argsort() % (count // sizes[s]), "tilt, for each s", [s]
 
 
 def samples(

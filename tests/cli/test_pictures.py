@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from scipy.stats import norm
 
-from mcscore import naive, roll
+from mcscore import GaussianMixture, ScoreEstimator, naive, plot, roll
 
 X = np.random.default_rng(0).normal([5, -2, 0], [2, 1, 1], (400, 3))
 Z = (X - X.mean(axis=0)) / X.std(axis=0)
@@ -95,6 +95,56 @@ def test_means_have_bands_and_the_unreliable_tilt_is_marked(draw):
         [shade] = ax.patches
         corners = shade.get_patch_transform().transform(shade.get_path().vertices)
         assert_allclose([corners[:, 0].min(), corners[:, 0].max()], [4.65, 9])
+
+
+def curves(ax):
+    """Give the lines, without the hollow marks that follow each."""
+    return ax.lines[::2]
+
+
+def test_the_command_draws_a_line_for_each_s_even_if_s_has_more_values(draw):
+    [ax] = draw("summary", "--columns c --v c=0,0.2 --s 0,0.1,0.2")
+    assert ax.get_xlabel() == "v on c"
+    assert [text.get_text() for text in ax.get_legend().texts] == ["s = 0", "s = 0.1", "s = 0.2"]
+    x, v = X[:, 2], np.array([0, 0.2])
+    for line, s in zip(curves(ax), [0, 0.1, 0.2], strict=True):
+        means = softmax(v[:, None] * x - s * x**2 / 2, axis=1) @ x
+        assert_allclose(line.get_xydata(), np.column_stack([v, means]))
+
+
+T = np.linspace(-1, 1, 5)
+
+
+@pytest.mark.parametrize("s", [[0, 1], np.linspace(0, 2, 9)], ids=["two", "many"])
+@pytest.mark.parametrize(
+    ("v", "label", "places"),
+    [
+        (np.outer(T, [1, 0]), "v on x0", T),
+        (np.outer(T, [1, -2]), "v on x0, with v on x1", T),
+        (np.column_stack([T, T**3 + T**2 / 3]), "tilt, for each s", np.arange(5)),
+    ],
+    ids=["axis", "direction", "scattered"],
+)
+def test_a_product_of_tilts_has_a_line_for_each_s(v, label, places, s):
+    result = GaussianMixture([[0, 0]], variances=[1]).summary(v=v[:, None], s=s)
+    ax = plot.summary(result, ax=Figure().subplots())
+    assert ax.get_xlabel() == label and len(ax.get_legend().texts) == min(len(s), 6)
+    assert len({str(line.get_color()) for line in curves(ax)}) == len(s)
+    for line, each in zip(curves(ax), s, strict=True):
+        assert_allclose(line.get_xydata(), np.c_[places, v[:, 0] / (1 + each)], atol=1e-12)
+
+
+def test_lines_of_s_alone_of_both_together_and_of_log_ratios():
+    model, s = ScoreEstimator(X[:, 2]), np.array([0, 0.1, 0.2])
+    ratios = np.outer([0, 0.1], X[:, 2])[:, None]
+    for tilts, label, count in [
+        ({"s": s}, "s", 1),
+        ({"v": -s, "s": s}, "v on x0, with s", 1),
+        ({"log_ratio": ratios[:, 0]}, "tilt", 1),
+        ({"log_ratio": ratios, "s": s}, "tilt, for each s", 3),
+    ]:
+        ax = plot.summary(model.summary(**tilts), ax=Figure().subplots())
+        assert (ax.get_xlabel(), len(curves(ax))) == (label, count)
 
 
 def test_new_points_lie_over_the_data_in_the_units_of_the_file(draw):
