@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from mcscore._cli import comparison
 from mcscore._cli.app import main
 
 # Seeded, and with no deadline, since a first call compiles.
@@ -35,6 +36,7 @@ def root():
 @pytest.fixture
 def cli(capsys, monkeypatch):
     """Run the command line in this process."""
+    monkeypatch.setattr(comparison, "PAUSE_SECONDS", 0)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["mcscore", *map(str, arguments)])

@@ -37,6 +37,7 @@ V = Annotated[
     Option("--v", metavar="NAME=SPEC", help="A linear tilt on a column. Repeat for more columns."),
 ]
 S = Annotated[str, Option("--s", metavar="SPEC", help="The quadratic tilt, at least 0.")]
+Sigma = Annotated[str, Option(metavar="SPEC", help="Noise levels, above 0 and at most 1.")]
 Columns = Annotated[
     list[str] | None,
     Option(metavar="A,B", help="The columns to use. By default, all that hold numbers."),
@@ -120,9 +121,7 @@ def sweep(
     samples: Files,
     v: V = None,
     s: S = "0",
-    sigma: Annotated[
-        str, Option(metavar="SPEC", help="Noise levels, above 0 and at most 1.")
-    ] = "0.5",
+    sigma: Sigma = "0.5",
     points: Annotated[
         Path | None, Option(metavar="FILE", help="Where to evaluate the score.")
     ] = None,
@@ -152,6 +151,9 @@ def sweep(
     chain: Chain = None,
     independent: Independent = False,
     smooth: Smooth = False,
+    stderr: Annotated[
+        bool, Option("--stderr", help="Save the standard errors of the denoiser and the score.")
+    ] = False,
 ) -> None:
     """Estimate the score at many points, for every tilt and noise level."""
     tilts = tilt_options(v, s, prior, new_prior, smooth)
@@ -160,7 +162,7 @@ def sweep(
     )
     dialect = make_dialect(sep, decimal, encoding, skip, header)
     source = Source(samples, dialect, selection, scheduler, images)
-    run_sweep(source, tilts, quantiles, sigma, points, grid, out, plot)
+    run_sweep(source, tilts, quantiles, sigma, points, grid, out, plot, stderr)
 
 
 @app.command()
@@ -303,9 +305,17 @@ def bench(
         list[Path] | None,
         Argument(metavar="[SAMPLES]...", help="By default, draws from a mixture."),
     ] = None,
-    tilts: Annotated[int, Option(metavar="N", min=1, max=10_000, help="How many tilts.")] = 32,
+    v: V = None,
+    s: S = "0",
+    tilts: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=10_000, help="How many tilts, if none are given: 32."),
+    ] = None,
     points: Annotated[int, Option(metavar="N", min=1, max=100_000, help="How many points.")] = 256,
-    sigma: Annotated[float, Option(metavar="X", help="The noise level.")] = 0.5,
+    sigma: Sigma = "0.5",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the table: .csv or .npz.")
+    ] = None,
     columns: Columns = None,
     weights: Weights = None,
     log_weights: LogWeights = None,
@@ -316,11 +326,15 @@ def bench(
     skip: Skip = 0,
     header: Header = None,
     images: Images = False,
+    prior: Prior = None,
+    new_prior: NewPrior = None,
 ) -> None:
     """Time a sweep beside estimation tilt by tilt, on this machine."""
+    options = tilt_options(v, s, prior, new_prior)
     selection = Selection(columns or [], weights, log_weights, standardize, [])
     dialect = make_dialect(sep, decimal, encoding, skip, header)
-    run_bench(Source(samples or [], dialect, selection, images=images), tilts, points, sigma)
+    source = Source(samples or [], dialect, selection, images=images)
+    run_bench(source, options, tilts, points, sigma, out)
 
 
 @app.command("compile")

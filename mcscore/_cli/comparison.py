@@ -3,38 +3,45 @@
 Everything here uses α = √(1 − σ²), and points of shape (M, d).
 """
 
-import importlib.util
+import importlib
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._models.estimator import ScoreEstimator
 from .._models.mixture.model import GaussianMixture
+from .._runtime.threads import even_slices
 from .._runtime.types import Array
 
 # Exponents held at once by the NumPy form. It is fastest with about this many.
 _NUMPY_PAIRS = 2**21
-# The same for each factor of PyTorch's factored product.
-_FACTOR_NUMBERS = 2**19
+# Samples in a block of the factored product. Its time is flat from 512 to 2,048, and it takes
+# fewer only to keep each factor within this many numbers.
+_FEWEST_ROWS, _MOST_ROWS, _FACTOR_NUMBERS = 256, 1024, 2**23
 _POINTS_FOR_A_TREE = 1000
 # Long enough for another library's idle threads to stop spinning.
 PAUSE_SECONDS = 0.2
 
-Denoiser = Callable[[Array, float, Array | None, float], Array]
+SWEEP, FRESH = "mcscore sweep", "fresh samples of each tilt"
+
+Denoiser = Callable[..., Array]
 
 
 def numpy_denoiser(samples: Array) -> Denoiser:
-    """Give ``denoise(u, sigma, v, s)``, by two matrix products and a softmax."""
+    """Give ``denoise(u, sigma, v, s, logs)``, by two matrix products and a softmax."""
     half_squares = 0.5 * np.einsum("ij,ij->i", samples, samples)
     rows = max(_NUMPY_PAIRS // len(samples), samples.shape[1])
 
-    def denoise(u: Array, sigma: float, v: Array | None, s: float) -> Array:
+    def denoise(u: Array, sigma: float, v: Array | None, s: float, logs: Any = None) -> Array:
         alpha = math.sqrt(1 - sigma**2)
         bias = -(alpha**2 / sigma**2 + s) * half_squares
         bias = bias if v is None else bias + samples @ v
+        bias = bias if logs is None else bias + logs
         out = np.empty_like(u)
         for start in range(0, len(u), rows):
             weights = (u[start : start + rows] * (alpha / sigma**2)) @ samples.T
@@ -48,16 +55,17 @@ def numpy_denoiser(samples: Array) -> Denoiser:
 
 
 def torch_denoiser(samples: Array) -> Denoiser:
-    """Give ``denoise(u, sigma, v, s)``, by PyTorch's fused attention kernel."""
+    """Give ``denoise(u, sigma, v, s, logs)``, by PyTorch's fused attention kernel."""
     import torch
 
     x = torch.tensor(samples)[None, None]
     half_squares = 0.5 * (x * x).sum(-1)
 
-    def denoise(u: Array, sigma: float, v: Array | None, s: float) -> Array:
+    def denoise(u: Array, sigma: float, v: Array | None, s: float, logs: Any = None) -> Array:
         alpha = math.sqrt(1 - sigma**2)
         bias = -(alpha**2 / sigma**2 + s) * half_squares
         bias = bias if v is None else bias + x @ torch.tensor(v)
+        bias = bias if logs is None else bias + torch.tensor(logs)
         attended = torch.nn.functional.scaled_dot_product_attention(
             torch.from_numpy(u)[None, None], x, x, attn_mask=bias[None], scale=alpha / sigma**2
         )
@@ -67,34 +75,129 @@ def torch_denoiser(samples: Array) -> Denoiser:
 
 
 class Problem(NamedTuple):
-    """Scores wanted at M points under T tilts."""
+    """Scores wanted under T tilts, at S noise levels and M points, in the samples' type."""
 
     samples: Array  # (N, d)
     points: Array  # (M, d)
-    sigma: float
+    sigmas: Array  # (S,)
     v: Array  # (T, d)
     s: Array  # (T,)
     truth: GaussianMixture | None = None  # what the samples were drawn from
+    log_weights: Array | None = None  # (N,)
+    log_ratio: Array | None = None  # (T, N), or (1, N) for all
+
+    def select(self, tilts: Array) -> "Problem":
+        """Keep some of the tilts."""
+        ratio = self.log_ratio
+        ratio = ratio if ratio is None or len(ratio) == 1 else ratio[tilts]
+        return self._replace(v=self.v[tilts], s=self.s[tilts], log_ratio=ratio)
+
+    def logs(self, tilt: int) -> Array | None:
+        """Give the log weights that a tilt has besides its v and s."""
+        if self.log_ratio is None:
+            return self.log_weights
+        ratio = self.log_ratio[tilt % len(self.log_ratio)]
+        return ratio if self.log_weights is None else ratio + self.log_weights
+
+    def scores(self, denoised: Array) -> Array:
+        """Turn denoised points (T, S, M, d) into scores."""
+        sigma = self.sigmas[:, None, None].astype(denoised.dtype)
+        return (np.sqrt(1 - sigma**2) * denoised - self.points) / sigma**2
+
+    def estimator(self, method: str = "auto") -> ScoreEstimator:
+        """Build a model of the samples."""
+        x = self.samples
+        return ScoreEstimator(x, log_weights=self.log_weights, method=method, dtype=x.dtype)
 
 
-def factored_by_torch(problem: Problem) -> Array:
-    """Give the scores as a sweep does: by two softmaxes and a product, but in PyTorch."""
-    import torch
+def by_sweep(problem: Problem, method: str = "auto", stderr: bool = False) -> Array:
+    """Give the scores from one call."""
+    _, u, sigmas, v, s, _, _, log_ratio = problem
+    model = problem.estimator(method)
+    return model.sweep(u, sigmas, v=v, s=s, log_ratio=log_ratio, stderr=stderr).score
 
-    x, u, v, s = map(torch.tensor, (problem.samples, problem.points, problem.v, problem.s))
-    sigma, alpha = problem.sigma, math.sqrt(1 - problem.sigma**2)
-    half_squares, values = 0.5 * (x * x).sum(1), torch.nn.functional.pad(x, (0, 1), value=1)
-    by_point = torch.addmm(-((alpha / sigma) ** 2) * half_squares, u * (alpha / sigma**2), x.T)
-    by_point, by_tilt = by_point.softmax(1), (v @ x.T - s[:, None] * half_squares).softmax(1).T
-    sums = x.new_zeros(len(u), len(v) * values.shape[1])
-    rows = max(_FACTOR_NUMBERS // sums.shape[1], 256)
-    for start in range(0, len(x), rows):
-        part = slice(start, start + rows)
-        sums.addmm_(
-            by_point[:, part], (by_tilt[part, :, None].contiguous() * values[part, None]).flatten(1)
-        )
-    sums = sums.view(len(u), len(v), -1).transpose(0, 1)
-    return ((alpha * sums[..., :-1] / sums[..., -1:] - u) / sigma**2).numpy()
+
+def factored(library: str, problem: Problem) -> Array:
+    """Give the scores by one matrix product for all the tilts, in "numpy" or "torch".
+
+    A sample's weight is a point's factor times a tilt's, so it needs only M + T exponentials.
+    """
+    xp: Any = importlib.import_module(library)
+    x, u, sigmas, v, s, _, log_weights, log_ratio = problem
+    (count, d), sigma = x.shape, sigmas[:, None, None]
+    # Both exponents are linear in (x, −|x|²/2), and the values to be summed are (1, x).
+    features = np.empty((d + 2, count), x.dtype)
+    features[0], features[1:-1], features[-1] = 1, x.T, -0.5 * np.einsum("ij,ij->i", x, x)
+    gain = np.sqrt(1 - sigma**2) / sigma
+    queries = np.dstack([u * gain / sigma, np.ones((len(u), 1)) * gain**2]).reshape(-1, d + 1)
+    f, points, tilts = (
+        xp.asarray(a.astype(x.dtype, copy=False)) for a in (features, queries, np.c_[v, s])
+    )
+    extras = [xp.asarray(logs) for logs in (log_weights, log_ratio) if logs is not None]
+
+    def by_tilt(part: slice) -> Any:
+        return sum((logs[..., part] for logs in extras), tilts @ f[1:, part])
+
+    sums = xp.zeros((len(points), (d + 1) * len(tilts)), dtype=f.dtype)
+    rows = min(max(_FACTOR_NUMBERS // max(sums.shape), _FEWEST_ROWS), _MOST_ROWS)
+    parts, top = even_slices(count, rows), xp.full((len(points), 1), -math.inf, dtype=f.dtype)
+    peaks = xp.amax(xp.stack([xp.amax(by_tilt(part), 1) for part in parts]), 0)[:, None]
+    for part in parts:
+        left = points @ f[1:, part]
+        before, top = top, xp.maximum(top, xp.amax(left, 1)[:, None])
+        left -= top
+        xp.exp(left, out=left)
+        right = (f[:-1, None, part] * xp.exp(by_tilt(part) - peaks)).reshape(sums.shape[1], -1).T
+        sums *= xp.exp(before - top)
+        if xp is np:
+            sums += left @ right
+        else:
+            sums.addmm_(left, right)
+    sums = np.asarray(sums).reshape(len(sigmas), len(u), d + 1, -1).transpose(3, 0, 1, 2)
+    return problem.scores(sums[..., 1:] / sums[..., :1])
+
+
+def tilt_by_tilt(prepare: Callable[[Array], Denoiser], problem: Problem) -> Array:
+    """Give the scores by weighting the samples afresh for each tilt and σ."""
+    denoise, sigmas = prepare(problem.samples), problem.sigmas.tolist()
+    tilts = enumerate(zip(problem.v, problem.s.tolist(), strict=True))
+    denoised = [
+        [denoise(problem.points, sigma, v, s, problem.logs(t)) for sigma in sigmas]
+        for t, (v, s) in tilts
+    ]
+    return problem.scores(np.array(denoised))
+
+
+def _dense(problem: Problem) -> Array:
+    model, scores, ratio = problem.estimator("dense"), [], problem.log_ratio
+    for t, tilt in enumerate(zip(problem.v, problem.s, strict=True)):
+        tilted = (model if ratio is None else model.reweight(ratio[t % len(ratio)])).tilt(*tilt)
+        scores.append([tilted.score(problem.points, sigma) for sigma in problem.sigmas])
+    return np.array(scores)
+
+
+def _fresh(truth: GaussianMixture, problem: Problem) -> Array:
+    rng, (x, u, sigmas, v, s, *_) = np.random.default_rng(1), problem
+    draws = (truth.tilt(*tilt).draw(len(x), rng=rng) for tilt in zip(v, s, strict=True))
+    # A tree for each tilt would not repay its build on a few points.
+    method = "dense" if len(u) < _POINTS_FOR_A_TREE else "auto"
+    models = (ScoreEstimator(each, method=method) for each in draws)
+    return np.array([[model.score(u, sigma) for sigma in sigmas] for model in models])
+
+
+def contenders(problem: Problem) -> dict[str, Callable[[], Array]]:
+    """Give each way of finding the scores (T, S, M, d). Each builds whatever it needs."""
+    ways: dict[str, Callable[[Problem], Array]] = {
+        SWEEP: by_sweep,
+        "NumPy, tilt by tilt": partial(tilt_by_tilt, numpy_denoiser),
+        "PyTorch, tilt by tilt": partial(tilt_by_tilt, torch_denoiser),
+        "mcscore, tilt by tilt": _dense,
+        "NumPy, factored": partial(factored, "numpy"),
+        "PyTorch, factored": partial(factored, "torch"),
+    }
+    if problem.truth is not None:
+        ways[FRESH] = partial(_fresh, problem.truth)
+    return {name: partial(way, problem) for name, way in ways.items()}
 
 
 def two_modes(d: int) -> GaussianMixture:
@@ -104,54 +207,14 @@ def two_modes(d: int) -> GaussianMixture:
 
 
 def make_problem(
-    samples: Array,
-    points: int,
-    tilts: int,
-    sigma: float,
-    strength: float = 1.0,
-    truth: GaussianMixture | None = None,
+    samples: Array, points: int, sigmas: ArrayLike, v: ArrayLike, s: ArrayLike = 0, **rest: Any
 ) -> Problem:
-    """Choose seeded noised samples as points, and tilts of length ``strength`` in any direction."""
-    rng = np.random.default_rng(0)
-    u = math.sqrt(1 - sigma**2) * rng.choice(samples, points)
-    u += sigma * rng.standard_normal(u.shape)
-    v = rng.standard_normal((tilts, samples.shape[1]))
-    v *= strength / np.linalg.norm(v, axis=1, keepdims=True)
-    return Problem(samples, u, sigma, v, rng.uniform(0, 0.5, tilts), truth)
-
-
-def contenders(problem: Problem) -> dict[str, Callable[[], Array]]:
-    """Give each way of finding the scores (T, M, d). Each builds whatever it needs."""
-    samples, u, sigma, v, s, truth = problem
-    tilts = [(slope, float(curvature)) for slope, curvature in zip(v, s, strict=True)]
-
-    def reweighting(prepare: Callable[[Array], Denoiser]) -> Array:
-        denoise = prepare(samples)
-        denoised = np.array([denoise(u, sigma, *tilt) for tilt in tilts])
-        return (math.sqrt(1 - sigma**2) * denoised - u) / sigma**2
-
-    def dense() -> Array:
-        model = ScoreEstimator(samples, method="dense")
-        return np.array([model.tilt(*tilt).score(u, sigma) for tilt in tilts])
-
-    def fresh(truth: GaussianMixture) -> Array:
-        rng = np.random.default_rng(1)
-        draws = (truth.tilt(*tilt).draw(len(samples), rng=rng) for tilt in tilts)
-        # A tree for each tilt would not repay its build on a few points.
-        method = "dense" if len(u) < _POINTS_FOR_A_TREE else "auto"
-        return np.array([ScoreEstimator(x, method=method).score(u, sigma) for x in draws])
-
-    ways = {
-        "sweep": lambda: ScoreEstimator(samples).sweep(u, sigma, v=v, s=s).score[:, 0],
-        "NumPy, reweighted": lambda: reweighting(numpy_denoiser),
-    }
-    if importlib.util.find_spec("torch"):
-        ways["PyTorch, reweighted"] = lambda: reweighting(torch_denoiser)
-        ways["PyTorch, factored"] = lambda: factored_by_torch(problem)
-    ways["dense kernel, tilt by tilt"] = dense
-    if truth is not None:
-        ways["fresh samples of each tilt"] = lambda: fresh(truth)
-    return ways
+    """Choose seeded noised samples as the points, at each σ in turn. ``v`` is (T, d)."""
+    rng, levels = np.random.default_rng(0), np.array(sigmas, float, ndmin=1)
+    sigma, clean = np.resize(levels, points)[:, None], rng.choice(samples, points)
+    u = np.sqrt(1 - sigma**2) * clean + sigma * rng.standard_normal(clean.shape)
+    v = np.array(v, samples.dtype)
+    return Problem(samples, u.astype(samples.dtype), levels, v, np.full(len(v), s, float), **rest)
 
 
 def timed(function: Callable[[], Array]) -> tuple[float, Array]:
@@ -160,3 +223,13 @@ def timed(function: Callable[[], Array]) -> tuple[float, Array]:
     start = time.perf_counter()
     result = function()
     return time.perf_counter() - start, result
+
+
+def times(value: float) -> str:
+    """Write a factor, with the digits that a timing deserves."""
+    return f"{value:,.0f}×" if value >= 20 else f"{value:.{1 if value >= 2 else 2}f}×"
+
+
+def faster_or_slower(speedup: float) -> str:
+    """Put a peer's time over ours into words."""
+    return f"{times(speedup)} faster" if speedup >= 1 else f"{times(1 / speedup)} slower"

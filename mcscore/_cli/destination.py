@@ -10,8 +10,13 @@ from pathlib import Path
 import numpy as np
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
-# Names that the output of summary, sweep and roll has, as a CSV and as an archive.
-_RESULT_MARKS = ({"ess", "pareto_k"}, {"sigma", "log_density", "ess"}, {"row", "label", "gradient"})
+# Names that the output of summary, sweep, roll and bench has, as a CSV and as an archive.
+_RESULT_MARKS = (
+    {"ess", "pareto_k"},
+    {"sigma", "log_density", "ess"},
+    {"row", "label", "gradient"},
+    {"tilts", "method", "seconds"},
+)
 
 
 def check_destination(

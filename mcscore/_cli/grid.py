@@ -75,6 +75,17 @@ class Grid(NamedTuple):
         )
         return EVERY_PIXEL if shared else names[k]
 
+    def describe(self, samples: Samples, t: int) -> str:
+        """Spell out one tilt, under the headers of the printed table."""
+        return ", ".join(f"{name} = {values[t]:g}" for name, values in self.parts(samples).items())
+
+    def parts(self, samples: Samples) -> dict[str, Array]:
+        """Give the numbers (T,) that the options set, by their headers."""
+        names = samples.names
+        labels = {k: self.label(names, k) if samples.image_shape else names[k] for k in self.tilted}
+        parts = {f"v_{label}": self.v[:, k] for k, label in labels.items()} | self.parameters
+        return parts | ({"s": self.s} if self.s.any() or not parts else {})
+
     def smoothed(self, model: Any) -> "tuple[ScoreModel, Grid]":
         """Fit an estimator under its new prior, and give the tilts that are left to apply."""
         if self.log_ratio is not None:

@@ -44,6 +44,14 @@ def parse_levels(text: str | None) -> Array:
     return levels
 
 
+def parse_sigmas(text: str) -> Array:
+    """Read ``--sigma``."""
+    sigmas = parse_spec("--sigma", text)
+    if (bad := (sigmas <= 0) | (sigmas > 1)).any():
+        raise ValueError(f"--sigma must be above 0 and at most 1; found {sigmas[bad][0]:g}")
+    return sigmas
+
+
 def parse_slopes(v_specs: list[str]) -> list[tuple[str, Array]]:
     """Read each ``--v`` as a name and its values."""
     slopes = []

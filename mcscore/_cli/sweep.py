@@ -20,9 +20,10 @@ from .destination import PICTURE_SUFFIXES, check_destination
 from .grid import Grid, TiltOptions, make_grid
 from .images import read_images
 from .output import save
+from .score_error import tell_fit_error, tell_score_error
 from .selection import Samples
 from .source import Source
-from .specs import count_points, default_points, parse_levels, parse_spec
+from .specs import count_points, default_points, parse_levels, parse_sigmas
 
 # Draws that stand for the samples when choosing points.
 _DRAWS = 4_000
@@ -33,6 +34,7 @@ _TINY = 0.02
 _COMPARED = 3  # points that are looked for among the samples
 MOST_CSV_NUMBERS = 200_000_000
 _SAVED_FIELDS = ("denoised", "score", "log_density", "ess")
+_ERROR_FIELDS = ("stderr", "score_stderr")
 _POINT_FIELDS = ("v", "points", "denoised", "score")
 
 
@@ -45,20 +47,23 @@ def run_sweep(
     grid: int | None,
     out: Path | None,
     picture: Path | None,
+    stderr: bool,
 ) -> None:
     """Evaluate points under each tilt, and print a row for each tilt."""
     check_destination("--out", out, (".npz", ".csv"), [*source.paths, points_path])
     check_destination("--plot", picture, PICTURE_SUFFIXES, source.paths)
     if points_path and grid:
         raise ValueError("give --points or --grid, not both")
-    sigmas, levels = parse_spec("--sigma", sigma_spec), parse_levels(quantiles)
-    if (bad := (sigmas <= 0) | (sigmas > 1)).any():
-        raise ValueError(f"--sigma must be above 0 and at most 1; found {sigmas[bad][0]:g}")
+    if stderr and options.smooth:
+        raise ValueError("give --stderr or --smooth, not both: a fit's error is not known")
+    if stderr and not out:
+        raise ValueError("--stderr saves the errors, so it needs --out")
+    sigmas, levels = parse_sigmas(sigma_spec), parse_levels(quantiles)
     with source.open(options) as samples:
         d = len(samples.names)
         points = _read_points(points_path, source.dialect, samples) if points_path else None
         count = count_points(d, grid) if points is None else len(points)
-        _check_size((options.total(), len(sigmas), count), d, out)
+        _check_size((options.total(), len(sigmas), count), d, out, stderr)
         check_summary_size(options.total(), samples, levels)
         tilts, model = make_grid(samples, options), source.estimator(samples)
         if points is None:
@@ -69,14 +74,15 @@ def run_sweep(
         with warnings.catch_warnings():
             if not options.smooth:  # the summary has given it, but says nothing of a fit
                 warnings.simplefilter("ignore", ReliabilityWarning)
-            found = model.sweep(points, sigmas, **tilts.arguments(), progress=True)
+            found = model.sweep(points, sigmas, **tilts.arguments(), progress=True, stderr=stderr)
         if out:
             arrays = samples.units() | {"v": tilts.v, "s": tilts.s}
             arrays |= {"sigma": sigmas, "points": points}
             arrays |= {name: getattr(found, name) for name in _SAVED_FIELDS}
             arrays |= {name: samples.shaped(arrays[name]) for name in _POINT_FIELDS}
+            errors = {name: samples.shaped(getattr(found, name)) for name in _ERROR_FIELDS * stderr}
             rows = _sweep_rows(samples.names, tilts, sigmas, points, found)
-            save(out, arrays | tilts.saved_priors(), rows)
+            save(out, arrays | tilts.saved_priors() | errors, rows)
         if picture and samples.image_shape:
             from .figures import save_denoised
 
@@ -85,15 +91,21 @@ def run_sweep(
             from .figures import save_fields
 
             save_fields(picture, model, samples.names, tilts, sigmas, source.selection.standardize)
-    print_summary(described, samples, tilts)
+        print_summary(described, samples, tilts)
+        if options.smooth:
+            tell_fit_error()
+        else:
+            tell_score_error(model, samples, tilts, described.result, sigmas)
 
 
-def _check_size(shape: tuple[int, int, int], d: int, out: Path | None) -> None:
-    check_result_size(shape, 2 * d + 2)
+def _check_size(shape: tuple[int, int, int], d: int, out: Path | None, stderr: bool) -> None:
+    width = 2 * d + 2 + 2 * d * stderr
+    check_result_size(shape, width)
     rows = shape[0] * shape[1] * shape[2]
-    if out and out.suffix.lower() == ".csv" and rows * (4 * d + 4) > MOST_CSV_NUMBERS:
+    numbers = rows * (width + 2 * d + 2)
+    if out and out.suffix.lower() == ".csv" and numbers > MOST_CSV_NUMBERS:
         raise ValueError(
-            f"--out would have {rows:,} rows and {rows * (4 * d + 4):,} numbers, and the limit "
+            f"--out would have {rows:,} rows and {numbers:,} numbers, and the limit "
             f"for CSV is {MOST_CSV_NUMBERS:,} numbers; write .npz"
         )
 
@@ -151,6 +163,7 @@ def _sweep_rows(
 ) -> Iterator[pd.DataFrame]:
     """Give a row for each tilt, σ and point, some tens of thousands at a time."""
     total, batch = found.ess.size, max(1, 2**18 // len(names))
+    errors = {name: getattr(found, name) for name in _ERROR_FIELDS if found.stderr is not None}
     for start in range(0, total, batch):
         at = np.unravel_index(np.arange(start, min(start + batch, total)), found.ess.shape)
         fields = {
@@ -161,6 +174,7 @@ def _sweep_rows(
         }
         fields |= {name: getattr(found, name)[at] for name in _SAVED_FIELDS}
         fields |= {name: values[at[0]] for name, values in tilts.parameters.items()}
+        fields |= {name: values[at] for name, values in errors.items()}
         headers = [
             header
             for field, array in fields.items()

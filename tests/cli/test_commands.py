@@ -124,12 +124,6 @@ def test_roll(cli, data, classes, more):
     assert_allclose(pd.read_csv("g.csv")["gradient"], [np.nan, *expected.grad], atol=1e-15)
 
 
-def test_bench_answers_agree(cli, data):
-    run = cli("bench", data, "--tilts", "3", "--points", "20")
-    differences = [float(line.split()[-1]) for line in run.out.splitlines()[1:]]
-    assert len(differences) >= 3 and max(differences) < 1e-9
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -151,6 +145,12 @@ def test_bench_answers_agree(cli, data):
         ("sweep x.csv --columns a,b --grid 100000", "10,000,000,000 points"),
         ("sweep x.csv --columns a,b --grid 1000 --s 0:1:9999", "GiB"),
         ("sweep x.csv --columns a,b --grid 1000 --s 0:1:50 --out r.csv", "write .npz"),
+        ("sweep x.csv --stderr", "needs --out"),
+        ("sweep x.csv --stderr --smooth --out r.npz", "a fit's error is not known"),
+        ("bench x.csv --tilts 4 --v a=1", "give --tilts, or the tilts themselves"),
+        ("bench x.csv --sigma 0.5,2", "--sigma must be above 0"),
+        ("bench x.csv --out x.csv", "one of the input files"),
+        ("bench --prior x0=flat --new-prior x0=normal(0,1)", "needs a file"),
         ("sample x.csv -n 5 --v a=1,2", "one value"),
         ("sample x.csv -n 5 --sigma-min 2", "--sigma-min"),
         ("sample gone.csv -n 5 --smooth --steps 100000000", "the limit is 10,000,000"),

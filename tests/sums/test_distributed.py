@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -244,6 +245,9 @@ def test_command_line(client, cli, tmp_path, suffix, command):
     assert remote.code == 0 and "dropped 1 row of 5,000" in remote.err
     tables = (pd.read_csv(io.StringIO(run.out), sep=r"\s+") for run in (remote, local))
     pd.testing.assert_frame_equal(*tables, check_dtype=False, rtol=1e-5, atol=1e-9)
+    if command == "sweep":  # the draws behind the note differ, so its figures only nearly agree
+        figures = (re.search(r"size (\S+), error (\S+)", run.err) for run in (remote, local))
+        assert_allclose(*(np.array(found.groups(), float) for found in figures), rtol=0.4)
 
 
 @pytest.mark.parametrize(
