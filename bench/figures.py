@@ -5,13 +5,13 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from common import noised
+from common import along_a_line, noised
 from distributions import DISTRIBUTIONS
 from fits import by_bic, trained_score
 from matplotlib.figure import Figure
 
 from mcscore import ReliabilityWarning, ScoreEstimator
-from mcscore._cli.comparison import contenders, make_problem, timed, two_modes
+from mcscore._cli.comparison import SWEEP, contenders, make_problem, timed, two_modes
 
 
 def scaling(path):
@@ -21,17 +21,21 @@ def scaling(path):
         "samples (16 tilts)": {n: (n, 16) for n in (1000, 10_000, 100_000, 1_000_000)},
         "tilts (30,000 samples)": {t: (30_000, t) for t in (1, 4, 16, 64, 256)},
     }
-    for way in contenders(make_problem(truth.draw(30_000, rng=0), 128, 16, 0.5)).values():
+    for way in contenders(
+        make_problem(truth.draw(30_000, rng=0), 128, 0.5, along_a_line(2, 16))
+    ).values():
         way()
     for ax, (label, cases) in zip(figure.subplots(1, 2, sharey=True), sizes.items(), strict=True):
         lines = {}
         for count, tilts in cases.values():
-            problem = make_problem(truth.draw(count, rng=0), 128, tilts, 0.5, truth=truth)
+            problem = make_problem(
+                truth.draw(count, rng=0), 128, 0.5, along_a_line(2, tilts), truth=truth
+            )
             for name, way in contenders(problem).items():
-                rounds = 3 if count * tilts < 2e6 or name == "sweep" else 1
+                rounds = 3 if count * tilts < 2e6 or name == SWEEP else 1
                 lines.setdefault(name, []).append(np.median([timed(way)[0] for _ in range(rounds)]))
         for name, seconds in lines.items():
-            ax.loglog(list(cases), seconds, "o-", label=name, lw=2.5 if name == "sweep" else 1.2)
+            ax.loglog(list(cases), seconds, "o-", label=name, lw=2.5 if name == SWEEP else 1.2)
         ax.set_xlabel(label)
     figure.axes[0].set_ylabel("seconds for 128 points, d = 2, build included")
     figure.axes[0].legend(frameon=False)

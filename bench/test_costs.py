@@ -4,9 +4,10 @@ import time
 
 import numpy as np
 import pytest
-from common import duration, noised, normal_samples, ratio
+from common import duration, noised, normal_samples
 
 from mcscore import ScoreEstimator
+from mcscore._cli.comparison import times
 from mcscore._models.model import backend_of
 from mcscore._sums.exponents import noise_exponents, tilt_exponents
 from mcscore._sums.protocol import Request
@@ -28,12 +29,12 @@ CASES = [
 
 def seconds(work, repeats=5):
     work()
-    times = []
+    seconds = []
     for _ in range(repeats):
         start = time.process_time()
         work()
-        times.append(time.process_time() - start)
-    return np.median(times)
+        seconds.append(time.process_time() - start)
+    return np.median(seconds)
 
 
 @pytest.mark.parametrize(("name", "count", "d", "size", "sigma", "tilts"), CASES)
@@ -53,7 +54,11 @@ def test_route(report, name, count, d, size, sigma, tilts):
 
     took = seconds(work)
     row = {"route": name, "samples": f"{count:,}", "d": d, "queries": size, "time": duration(took)}
-    report("Costs", row | {"over the estimate": ratio(took * 1e9 / ROUTES[name](call).cost())})
+    report(
+        "Costs",
+        row
+        | {"time, as a multiple of the estimate": times(took * 1e9 / ROUTES[name](call).cost())},
+    )
 
 
 def test_fixed_costs(report):

@@ -1,11 +1,12 @@
 """The dense kernel beside PyTorch's fused attention and NumPy's matrix products."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from common import duration, noised, normal_samples, ratio, repeated
+from common import against_faster, denoisers, duration, noised, normal_samples, repeated
 
 from mcscore import ScoreEstimator
-from mcscore._cli.comparison import numpy_denoiser, torch_denoiser
 
 SIZES = [
     (2, 100_000, 1024, 0.5),
@@ -23,34 +24,24 @@ def test_dense(race, report, d, count, queries, sigma, dtype):
     x = normal_samples(count, d, dtype)
     u = noised(x, queries, sigma)
     model = ScoreEstimator(x, method="dense", dtype=dtype)
-    by_torch, by_numpy = torch_denoiser(x), numpy_denoiser(x)
-    seconds, results = race(
-        lambda: model.denoise(u, sigma),
-        {
-            "torch": lambda: by_torch(u, sigma, None, 0),
-            "numpy": lambda: by_numpy(u, sigma, None, 0),
-        },
-        rounds=9,
-    )
-    for peer in ("torch", "numpy"):
+    peers = {name: partial(denoise, u, sigma, None, 0) for name, denoise in denoisers(x).items()}
+    seconds, results = race(lambda: model.denoise(u, sigma), peers, rounds=9)
+    for peer in peers:
         tolerance = 1e-9 if dtype == "float64" else 1e-3
         np.testing.assert_allclose(results["ours"], results[peer], rtol=0, atol=tolerance)
     row = {"d": d, "samples": f"{count:,}", "queries": f"{queries:,}", "σ": sigma, "type": dtype}
-    row["a pair"] = duration(seconds["ours"] / (count * queries))
-    row["against PyTorch"] = ratio(seconds["torch"] / seconds["ours"])
-    row["against NumPy"] = ratio(seconds["numpy"] / seconds["ours"])
-    report("Dense kernel", row)
+    row["time for each query and sample"] = duration(seconds["ours"] / (count * queries))
+    report("Dense kernel", row | against_faster(seconds, peers))
 
 
 @pytest.mark.parametrize("count", [100, 100_000])
 def test_one_query(race, report, count):
     x = normal_samples(count, 10)
     u = noised(x, 1, 0.7)
-    model, by_numpy = ScoreEstimator(x), numpy_denoiser(x)
-    seconds, results = race(
-        repeated(lambda: model.denoise(u, 0.7), 200),
-        {"numpy": repeated(lambda: by_numpy(u, 0.7, None, 0), 200)},
-    )
-    np.testing.assert_allclose(results["ours"], results["numpy"], rtol=0, atol=1e-9)
-    row = {"samples (d = 10)": f"{count:,}", "a call": duration(seconds["ours"] / 200)}
-    report("One query", row | {"against NumPy": ratio(seconds["numpy"] / seconds["ours"])})
+    model, ways = ScoreEstimator(x), denoisers(x)
+    peers = {name: repeated(partial(way, u, 0.7, None, 0), 200) for name, way in ways.items()}
+    seconds, results = race(repeated(lambda: model.denoise(u, 0.7), 200), peers)
+    for peer in peers:
+        np.testing.assert_allclose(results["ours"], results[peer], rtol=0, atol=1e-9)
+    row = {"samples (d = 10)": f"{count:,}", "time for a call": duration(seconds["ours"] / 200)}
+    report("One query", row | against_faster(seconds, peers))

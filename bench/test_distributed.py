@@ -50,7 +50,7 @@ def test_two_workers(race, report):
     np.testing.assert_allclose(results["ours"], results["one"], rtol=0, atol=1e-9)
     assert before[1] == 8
     row = {"one worker": duration(seconds["one"]), "two": duration(seconds["ours"])}
-    row |= {"speed-up": ratio(seconds["one"] / seconds["ours"]), "shards rebuilt": built}
+    row |= {"two are": ratio(seconds["one"] / seconds["ours"]), "shards rebuilt": built}
     row["bytes between workers"] = f"{moved:,}"
     report("Dask: a sweep of 32 tilts and 256 points over 800,000 samples, d = 10", row)
 

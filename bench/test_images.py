@@ -1,4 +1,4 @@
-"""Real image sets beside PyTorch, pruning in a few dimensions, and what "auto" can cost.
+"""Real image sets beside PyTorch and NumPy, pruning in a few dimensions, and what "auto" can cost.
 
 Set MCSCORE_IMAGES to a folder with fashion-train.npy, fashion-test.npy, cifar10-train.npy and
 cifar10-test.npy: 8-bit images, one for each index of the first axis.
@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from common import duration, noised, normal_samples, ratio
+from common import against_faster, denoisers, duration, noised, normal_samples, ratio
 
 from mcscore import ScoreEstimator, reverse_diffusion
-from mcscore._cli.comparison import torch_denoiser
 
 QUERIES = 240
 SIGMAS = [0.05, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 80]
@@ -39,7 +38,7 @@ class ImageSet:
         return (clean + np.reshape(sigma, (-1, 1)) * rng.standard_normal(clean.shape)).astype(dtype)
 
     def peers(self, dtype="float32"):
-        """Give PyTorch's two ways, as functions of queries and of one σ or one for each."""
+        """Give NumPy's way and PyTorch's two. Each takes queries, and one σ or one for each."""
         x = torch.from_numpy(self.train.astype(dtype)) / 127.5 - 1
         half_squares = 0.5 * (x * x).sum(1)
 
@@ -56,7 +55,15 @@ class ImageSet:
             theta, bias = terms(u, sigma)
             return (torch.softmax(torch.addmm(bias, theta, x.T), 1) @ x).numpy()
 
-        return {"attention": attention, "softmax": softmax}
+        def by_numpy(u, sigma):
+            theta, bias = (term.numpy() for term in terms(u, sigma))
+            weights = theta @ x.numpy().T
+            weights += bias
+            weights -= weights.max(axis=1, keepdims=True)
+            np.exp(weights, out=weights)
+            return weights @ x.numpy() / weights.sum(axis=1, keepdims=True)
+
+        return {"PyTorch's attention": attention, "PyTorch's softmax": softmax, "NumPy": by_numpy}
 
 
 @pytest.fixture(scope="module", params=["fashion", "cifar10"])
@@ -64,12 +71,13 @@ def images(request):
     return ImageSet(request.param)
 
 
-def against_the_faster(race, ours, peers, rounds=5):
+def compare(race, ours, peers, rounds=5):
     seconds, results = race(ours, peers, rounds)
-    # At low noise, PyTorch's float32 rounding can swap two images that nearly tie.
-    gaps = np.abs(results["ours"] - results["attention"]).max(axis=1)
-    assert np.quantile(gaps, 0.9) < (1e-3 if gaps.dtype == np.float32 else 1e-8)
-    return ratio(min(seconds[name] for name in peers) / seconds["ours"])
+    for name in peers:
+        # At low noise, a peer's float32 rounding can swap two images that nearly tie.
+        gaps = np.abs(results["ours"] - results[name]).max(axis=1)
+        assert np.quantile(gaps, 0.9) < (1e-3 if gaps.dtype == np.float32 else 1e-8)
+    return against_faster(seconds, peers)
 
 
 @pytest.mark.parametrize(
@@ -83,17 +91,17 @@ def test_noise_levels(race, report, images, queries, dtype, sigma):
     model = images.model if dtype == "float32" else ScoreEstimator(images.train, **PIXELS)
     peers = {name: partial(peer, u, sigma) for name, peer in images.peers(dtype).items()}
     rounds = 5 if (queries, dtype) == ("test", "float32") else 3
-    found = against_the_faster(race, lambda: model.denoise(u, sigma, alpha=1), peers, rounds)
+    found = compare(race, lambda: model.denoise(u, sigma, alpha=1), peers, rounds)
     row = {"samples": images.name, "queries": queries, "type": dtype, "σ": sigma}
-    report("Images against PyTorch", row | {"times faster": found})
+    report("Images", row | found)
 
 
 def test_mixed_levels(race, report, images):
     sigma = np.exp(np.random.default_rng(1).normal(-1.2, 1.2, QUERIES))  # as EDM trains
     u = images.queries(images.train, sigma)
     peers = {name: partial(peer, u, sigma) for name, peer in images.peers().items()}
-    found = against_the_faster(race, lambda: images.model.denoise(u, sigma, alpha=1), peers, 3)
-    report("Images, other jobs", {"samples": images.name, "job": "mixed σ", "times faster": found})
+    found = compare(race, lambda: images.model.denoise(u, sigma, alpha=1), peers, 3)
+    report("Images, other jobs", {"samples": images.name, "job": "mixed σ"} | found)
 
 
 def test_sampling(race, report, images):
@@ -101,8 +109,8 @@ def test_sampling(race, report, images):
     options = {"convention": "ve", "steps": 18, "sigma_min": 0.002, "sigma_max": 80, "noise": noise}
     run = partial(reverse_diffusion, shape=noise.shape, scale=0.5, **options)
     peers = {name: partial(run, peer) for name, peer in images.peers().items()}
-    found = against_the_faster(race, lambda: run(partial(images.model.denoise, alpha=1)), peers, 1)
-    report("Images, other jobs", {"samples": images.name, "job": "18 steps", "times faster": found})
+    found = compare(race, lambda: run(partial(images.model.denoise, alpha=1)), peers, 1)
+    report("Images, other jobs", {"samples": images.name, "job": "18 steps"} | found)
 
 
 def test_build(race, report, images):
@@ -116,14 +124,16 @@ def test_build(race, report, images):
     peers = {name: partial(peer, u, 0.2) for name, peer in images.peers().items()}
     seconds, _ = race(build, peers, 3)
     row = {"samples": images.name, "build": duration(seconds["ours"])}
-    row["in PyTorch queries"] = round(seconds["ours"] * QUERIES / min(map(seconds.get, peers)))
+    row["queries that a peer answers in that time"] = round(
+        seconds["ours"] * QUERIES / min(map(seconds.get, peers))
+    )
     for samples in (images.train, images.train.astype(np.float32)):
         tracemalloc.start()
         model = build(samples)
         model.denoise(u, 10, alpha=1), model.summary()
         held, peak = np.divide(tracemalloc.get_traced_memory(), samples.size)
         tracemalloc.stop()
-        row[f"bytes a {samples.dtype}"] = f"{held:.1f}, at most {peak:.1f}"
+        row[f"bytes for each {samples.dtype} pixel"] = f"{held:.1f}, at most {peak:.1f}"
     report("Images, building", row)
 
 
@@ -131,13 +141,14 @@ def test_build(race, report, images):
 @pytest.mark.parametrize("sigma", [0.1, 0.05])
 def test_few_dimensions(race, report, d, sigma):
     x = normal_samples(10**6, d)
-    u, model, by_torch = noised(x, 10_000, sigma), ScoreEstimator(x), torch_denoiser(x)
-    # PyTorch's time for a query does not fall beyond this many.
-    peer = {"torch": lambda: by_torch(u[:512], sigma, None, 0)}
-    seconds, results = race(lambda: model.denoise(u, sigma), peer, 5)
-    np.testing.assert_allclose(results["ours"][:512], results["torch"], rtol=0, atol=1e-9)
-    found = ratio(seconds["torch"] * len(u) / 512 / seconds["ours"])
-    report("Pruning a million normal samples", {"d": d, "σ": sigma, "against PyTorch": found})
+    u, model = noised(x, 10_000, sigma), ScoreEstimator(x)
+    # A peer's time for a query does not fall beyond this many.
+    peers = {name: partial(way, u[:512], sigma, None, 0) for name, way in denoisers(x).items()}
+    seconds, results = race(lambda: model.denoise(u, sigma), peers, 5)
+    for name in peers:
+        np.testing.assert_allclose(results["ours"][:512], results[name], rtol=0, atol=1e-9)
+    found = against_faster(seconds, peers, share=512 / len(u))
+    report("Pruning a million normal samples", {"d": d, "σ": sigma} | found)
 
 
 @pytest.mark.parametrize("queries", [1, QUERIES])
@@ -152,4 +163,4 @@ def test_auto_on_pure_noise(race, report, count, d, sigma, queries):
     seconds, results = race(lambda: auto.denoise(u, sigma, alpha=1), peer, 11)
     np.testing.assert_allclose(results["ours"], results["dense"], rtol=0, atol=2e-4)
     row = {"samples": f"{count:,} × {d}", "σ": sigma, "queries": queries}
-    report("Auto on pure noise", row | {"over dense": ratio(seconds["ours"] / seconds["dense"])})
+    report("Auto on pure noise", row | {"against dense": ratio(seconds["dense"] / seconds["ours"])})

@@ -8,7 +8,7 @@ import pytest
 from common import duration, ratio
 
 from mcscore import ScoreEstimator
-from mcscore._cli.comparison import two_modes
+from mcscore._cli.comparison import times, two_modes
 
 TILTS = np.outer(np.linspace(0, 20, 32), [0, 1])
 
@@ -50,6 +50,6 @@ def test_growth(race, report):
         {"many": lambda: ScoreEstimator.from_tilts(many, v=TILTS)},
         rounds=5,
     )
-    row = {"time": ratio(seconds["many"] / seconds["ours"])}
-    row["peak memory"] = ratio((peak := peak_bytes(many)) / peak_bytes(few))
-    report("Pooling ten times the samples", row | {"bytes a sample": peak // (32 * 30_000)})
+    row = {"time": times(seconds["many"] / seconds["ours"])}
+    row["peak memory"] = times((peak := peak_bytes(many)) / peak_bytes(few))
+    report("Pooling ten times the samples", row | {"bytes for each sample": peak // (32 * 30_000)})

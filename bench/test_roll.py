@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from common import duration, ratio, repeated
+from common import against_faster, duration, repeated
 from KDEpy.bw_selection import improved_sheather_jones
 
 from mcscore import roll
@@ -61,10 +61,11 @@ def test_roll(race, report, count, bandwidth):
     row = {
         "scores": f"{count:,}",
         "bandwidth": bandwidth,
-        "a call": duration(seconds["ours"] / calls),
+        "time for a call": duration(seconds["ours"] / calls),
     }
     for peer in ("NumPy", "PyTorch"):
         assert results["ours"].value == pytest.approx(results[peer][0], abs=1e-8)
         np.testing.assert_allclose(results["ours"].grad, results[peer][1], rtol=0, atol=1e-8)
-        row[f"against {peer}"] = ratio(seconds[peer] / seconds["ours"])
-    report("ROLL loss and gradient, 10% positives", row)
+    report(
+        "ROLL loss and gradient, 10% positives", row | against_faster(seconds, ["NumPy", "PyTorch"])
+    )

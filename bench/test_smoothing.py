@@ -1,19 +1,25 @@
-"""The error of `smooth`, and its kernels beside scikit-learn and PyTorch."""
+"""The error of `smooth`, and its kernels beside scikit-learn, NumPy and PyTorch."""
 
+import os
 import warnings
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from common import duration, normal_samples, ratio
+from common import against_faster, duration, normal_samples, ratio
 from distributions import DISTRIBUTIONS, squared_error
 from fits import by_bic
+from scipy.special import softmax
 from sklearn.mixture import GaussianMixture as FittedMixture
 
 from mcscore import GaussianMixture, ScoreEstimator
+from mcscore._cli.comparison import times
 from mcscore._models.mixture.em import Fitter
 
 SIGMAS = [0.1, 0.2, 0.3, 0.5, 0.7, 0.9]
+LIBRARIES = {"NumPy": np, "PyTorch": torch}
 LOG_GAMMA = DISTRIBUTIONS["log-gamma, d = 10"]
 
 
@@ -32,9 +38,11 @@ def test_error(report, name):
     row = {
         "samples": name,
         "error at σ = 0.1": f"{smooth[0]:.2g}",
-        "less than plain": ratio(plain[0] / smooth[0]),
+        "the plain estimator's error is larger by": times(plain[0] / smooth[0]),
     }
-    row["at worst, over the better peer's"] = f"{ratio(worst.max())} (σ = {SIGMAS[worst.argmax()]})"
+    row["worst error, as a multiple of the better peer's"] = (
+        f"{times(worst.max())} (σ = {SIGMAS[worst.argmax()]})"
+    )
     report("Smoothing 4,000 samples, pooled over 5 seeds", row)
 
 
@@ -76,7 +84,7 @@ def test_a_round_of_em(race, report):
         "job": "a round of EM, 20,000 samples, 32 components",
         "time": duration(seconds["ours"] / rounds),
     }
-    report("Mixtures, d = 10", row | {"peer": "scikit-learn", "times faster": ratio(faster)})
+    report("Mixtures, d = 10", row | {"peer": "scikit-learn", "mcscore is": ratio(faster)})
 
 
 def test_the_whole_fit(race, report):
@@ -87,7 +95,7 @@ def test_the_whole_fit(race, report):
         "time": duration(seconds["ours"]),
         "peer": "scikit-learn, 1, 2, 4, … 32 components",
     }
-    report("Mixtures, d = 10", row | {"times faster": ratio(seconds["sklearn"] / seconds["ours"])})
+    report("Mixtures, d = 10", row | {"mcscore is": ratio(seconds["sklearn"] / seconds["ours"])})
 
 
 def test_score(race, report):
@@ -100,28 +108,54 @@ def test_score(race, report):
     model = GaussianMixture(means, covariances)
     u = alpha * model.draw(8192, rng=0) + sigma * normal_samples(8192, 10)
 
-    def by_torch(batch):
-        noised = torch.tensor(alpha**2 * covariances + sigma**2 * np.eye(10))
-        precisions, heights = torch.linalg.inv(noised), -0.5 * torch.logdet(noised)
-        centers, out = alpha * torch.tensor(means)[:, None], []
-        for points in torch.from_numpy(u).split(batch):
-            gaps = points - centers
-            pulls = torch.bmm(gaps, precisions)
-            shares = torch.softmax(
-                heights[:, None] - 0.5 * torch.einsum("kmi,kmi->km", gaps, pulls), 0
-            )
-            out.append(-torch.einsum("km,kmi->mi", shares, pulls))
-        return torch.cat(out).numpy()
+    def by(xp, batch):
+        noised = xp.asarray(alpha**2 * covariances + sigma**2 * np.eye(10))
+        precisions, heights = xp.linalg.inv(noised), -0.5 * xp.linalg.slogdet(noised)[1]
+        centers, out = alpha * xp.asarray(means)[:, None], []
+        for start in range(0, len(u), batch):
+            gaps = xp.asarray(u[start : start + batch]) - centers
+            pulls = gaps @ precisions
+            logs = heights[:, None] - 0.5 * xp.einsum("kmi,kmi->km", gaps, pulls)
+            shares = softmax(logs, 0) if xp is np else torch.softmax(logs, 0)
+            out.append(-xp.einsum("km,kmi->mi", shares, pulls))
+        return np.concatenate(out)
 
-    peers = {batch: lambda batch=batch: by_torch(batch) for batch in (32, 128, 512)}
-    seconds, results = race(lambda: model.score(u, sigma), peers)
-    np.testing.assert_allclose(results["ours"], results[128], rtol=0, atol=1e-9)
-    row = {
-        "job": "score, 8,192 queries, 256 components",
-        "time": duration(seconds["ours"]),
-        "peer": "PyTorch, at its best batch size",
+    peers = {
+        f"{name}, in batches of {batch}": partial(by, xp, batch)
+        for name, xp in LIBRARIES.items()
+        for batch in (32, 128, 512)
     }
-    report(
-        "Mixtures, d = 10",
-        row | {"times faster": ratio(min(map(seconds.get, peers)) / seconds["ours"])},
+    seconds, results = race(lambda: model.score(u, sigma), peers)
+    for name in peers:
+        np.testing.assert_allclose(results["ours"], results[name], rtol=0, atol=1e-9)
+    row = {"job": "score, 8,192 queries, 256 components", "time": duration(seconds["ours"])}
+    peer, verdict = against_faster(seconds, peers).values()
+    report("Mixtures, d = 10", row | {"peer": peer, "mcscore is": verdict})
+
+
+def gaussian_by(xp, x, scale, shift):
+    """Give the mean and the axes' variances, by one product and one decomposition in float64."""
+    gaps = xp.asarray(x, dtype=xp.float64, copy=True)
+    gaps -= (mean := gaps.mean(0))
+    variances = xp.linalg.eigh(gaps.T @ gaps * (scale**2 / len(x)))[0]
+    return np.asarray(scale * mean + shift), np.asarray(variances)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_gaussian_of_images(race, report, dtype):
+    """The time hardly depends on the pixels, so random ones serve if CIFAR-10 is not at hand."""
+    path = Path(os.getenv("MCSCORE_IMAGES", ""), "cifar10-train.npy")
+    rng, units = np.random.default_rng(0), {"scale": 1 / 127.5, "shift": -1}
+    x = np.load(path) if path.exists() else rng.integers(0, 256, (50_000, 3072), np.uint8)
+    x = x.reshape(len(x), -1).astype(dtype, copy=False)
+    peers = {name: partial(gaussian_by, xp, x, **units) for name, xp in LIBRARIES.items()}
+    seconds, results = race(
+        lambda: ScoreEstimator(x, dtype="float32", copy=False, **units).smooth(1), peers, 2
     )
+    variances = np.linalg.eigvalsh(results["ours"].covariances[0])
+    for name in peers:
+        np.testing.assert_allclose(results["ours"].means[0], results[name][0], rtol=0, atol=1e-9)
+        np.testing.assert_allclose(variances, results[name][1], rtol=0, atol=1e-9)
+    row = {"images": "CIFAR-10" if path.exists() else "random", "stored as": dtype}
+    row |= {"time": duration(seconds["ours"])} | against_faster(seconds, peers)
+    report("One Gaussian, fitted to 50,000 images of 3,072 numbers", row)

@@ -1,38 +1,45 @@
-"""`summary` beside a NumPy loop with ArviZ's Pareto k."""
+"""`summary` beside NumPy and PyTorch, each with ArviZ's Pareto k."""
 
 import arviz
 import numpy as np
-from common import duration, normal_samples, ratio, repeated
+import torch
+from common import against_faster, duration, normal_samples, repeated
 
 from mcscore import ScoreEstimator
+from mcscore._cli.comparison import times
 
 
-def numpy_summary(x, tilts):
-    squares, rows = x * x, []
-    for v in tilts:
-        logs = x @ v
-        weights = np.exp(logs - logs.max())
-        log_normalizer = logs.max() + np.log(weights.mean())
-        weights /= weights.sum()
+def summary_by(xp, x, tilts):
+    """Take a few tilts at a time, so that the moments are matrix products."""
+    x, tilts, rows = xp.asarray(x), xp.asarray(tilts), []
+    squares = x * x
+    for start in range(0, len(tilts), 8):
+        v = tilts[start : start + 8]
+        logs = v @ x.T
+        top = xp.amax(logs, 1)
+        weights = xp.exp(logs - top[:, None])
+        log_normalizer = top + xp.log(weights.mean(1))
+        weights /= weights.sum(1)[:, None]
         mean = weights @ x
-        std = np.sqrt(weights @ squares - mean**2)
-        k = arviz.psislw(logs, reff=1)[1]
-        rows.append(
-            [log_normalizer, mean @ v - log_normalizer, 1 / (weights @ weights), k, *mean, *std]
-        )
-    return np.array(rows)
+        std = xp.sqrt(weights @ squares - mean**2)
+        kl, ess = (mean * v).sum(1) - log_normalizer, 1 / xp.einsum("tn,tn->t", weights, weights)
+        k = [arviz.psislw(row, reff=1)[1] for row in np.asarray(logs)]
+        rows.append(np.column_stack([log_normalizer, kl, ess, k, mean, std]))
+    return np.concatenate(rows)
 
 
 def test_summary(race, report):
     x, tilts = normal_samples(100_000, 10), np.random.default_rng(1).normal(0, 0.2, (1000, 10))
-    seconds, results = race(
-        lambda: ScoreEstimator(x).summary(v=tilts), {"numpy": lambda: numpy_summary(x, tilts)}, 3
-    )
+    peers = {
+        "NumPy with ArviZ": lambda: summary_by(np, x, tilts),
+        "PyTorch with ArviZ": lambda: summary_by(torch, x, tilts),
+    }
+    seconds, results = race(lambda: ScoreEstimator(x).summary(v=tilts), peers, 3)
     fields = ["log_normalizer", "kl", "ess", "pareto_k", "mean", "std"]
     ours = np.column_stack([getattr(results["ours"], name) for name in fields])
-    np.testing.assert_allclose(ours, results["numpy"], rtol=1e-9, atol=1e-9)
-    row = {"summary": duration(seconds["ours"])}
-    row["against NumPy with ArviZ"] = ratio(seconds["numpy"] / seconds["ours"])
+    for name in peers:
+        np.testing.assert_allclose(ours, results[name], rtol=1e-9, atol=1e-9)
+    row = {"time": duration(seconds["ours"])} | against_faster(seconds, peers)
     report("Summary: 1,000 tilts, 100,000 samples, d = 10", row)
 
 
@@ -45,7 +52,10 @@ def test_chains_and_quantiles(race, report):
     }
     seconds, results = race(lambda: ScoreEstimator(x).summary(v=tilts), peers, 5)
     np.testing.assert_allclose(results["with chains"].stderr, results["ours"].stderr, rtol=0.25)
-    report("Summary, over the plain one", {n: ratio(seconds[n] / seconds["ours"]) for n in peers})
+    report(
+        "Summary: time, as a multiple of the plain one's",
+        {n: times(seconds[n] / seconds["ours"]) for n in peers},
+    )
 
 
 def test_reweighting(race, report):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from common import ratio
 from test_images import ImageSet
 
 from mcscore import reverse_diffusion, tilt_denoiser
+from mcscore._cli.comparison import times
 from mcscore.torch import Denoiser, Network
 
 
@@ -26,7 +26,10 @@ def test_backward(race, report, fashion, sigma):
     denoised, vector = f(u, sigma), torch.randn(u.shape)
     peer = {"backward": lambda: torch.autograd.grad(denoised, u, vector, retain_graph=True)}
     seconds, _ = race(lambda: f(u, sigma), peer, 5)
-    row = {"σ": sigma, "over a forward one": ratio(seconds["backward"] / seconds["ours"])}
+    row = {
+        "σ": sigma,
+        "time, as a multiple of a forward pass": times(seconds["backward"] / seconds["ours"]),
+    }
     report("A backward pass, Fashion-MNIST", row)
 
 

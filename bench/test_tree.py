@@ -1,17 +1,18 @@
-"""The tree beside PyTorch's fused attention, its growth, and the choice that "auto" makes."""
+"""The tree beside PyTorch and NumPy, its growth, and the choice that "auto" makes."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
-from common import duration, noised, normal_samples, ratio
+from common import denoisers, duration, noised, normal_samples, ratio
 
 from mcscore import ScoreEstimator
-from mcscore._cli.comparison import torch_denoiser
+from mcscore._cli.comparison import times
 
 SIGMAS = [0.9, 0.5, 0.2, 0.1, 0.05, 0.01]
 QUERIES = 10_000
-# PyTorch's time for a query does not fall beyond this many.
+# A peer's time for a query does not fall beyond this many.
 PEER_QUERIES = 512
 # By dimension: the points on each axis of a binned estimate.
 GRID_SIDES = {1: 2**14, 2: 1024, 3: 128}
@@ -27,23 +28,28 @@ def scores(model, queries):
 def test_tree(race, report, d):
     x = normal_samples(10**6, d)
     queries = {sigma: noised(x, QUERIES, sigma) for sigma in SIGMAS}
-    model, by_torch = ScoreEstimator(x, method="tree"), torch_denoiser(x)
+    model, ways = ScoreEstimator(x, method="tree"), denoisers(x)
     peers = scores(model, queries)
-    peers["torch"] = lambda: by_torch(queries[0.5][:PEER_QUERIES], 0.5, None, 0)
+    for name, way in ways.items():
+        peers[name] = partial(way, queries[0.5][:PEER_QUERIES], 0.5, None, 0)
     seconds, results = race(lambda: ScoreEstimator(x, method="tree"), peers, rounds=5)
 
     error = 0
     for sigma, u in queries.items():
         denoised = (results[f"{sigma}"] * sigma**2 + u)[:64] / np.sqrt(1 - sigma**2)
-        error = max(error, np.abs(denoised - by_torch(u[:64], sigma, None, 0)).max())
+        error = max(error, np.abs(denoised - ways["PyTorch"](u[:64], sigma, None, 0)).max())
     assert error < 1e-9
-    peer_query = seconds["torch"] / PEER_QUERIES
-    row = {"d": d, "build": duration(seconds["ours"])}
-    row["in PyTorch queries"] = f"{seconds['ours'] / peer_query:.0f}"
+    np.testing.assert_allclose(results["NumPy"], results["PyTorch"], rtol=0, atol=1e-9)
+    faster = min(ways, key=seconds.get)
+    peer_query = seconds[faster] / PEER_QUERIES
+    row = {"d": d, "faster peer": faster, "build": duration(seconds["ours"])}
+    row["queries that the peer answers in that time"] = f"{seconds['ours'] / peer_query:.0f}"
     row |= {f"σ = {s}": ratio(peer_query * QUERIES / seconds[f"{s}"]) for s in SIGMAS}
     slowest = max(seconds[f"{s}"] for s in SIGMAS)
     row["worst, with the build"] = ratio(peer_query * QUERIES / (slowest + seconds["ours"]))
-    report("Tree, a million samples, against PyTorch", row | {"largest error": f"{error:.0e}"})
+    report(
+        "Tree, a million samples, against the faster peer", row | {"largest error": f"{error:.0e}"}
+    )
 
 
 def binned_log_density(x, u, sigma):
@@ -105,10 +111,10 @@ def test_growth(race, report, d):
 
     np.testing.assert_allclose(results["10000000 0.9"], results["1000000 0.9"], atol=0.05)
     small, large = ([seconds[f"{count} {sigma}"] for sigma in SIGMAS] for count in samples)
-    row = {"d": d, "bytes a sample": " → ".join(f"{size:.0f}" for size in held.values())}
-    row["build"] = ratio(seconds["ours"] / seconds["small"])
-    row["slowest query"] = ratio(max(large) / max(small))
-    row |= {f"σ = {s}": ratio(b / a) for s, a, b in zip(SIGMAS, small, large, strict=True)}
+    row = {"d": d, "bytes for each sample": " → ".join(f"{size:.0f}" for size in held.values())}
+    row["build"] = times(seconds["ours"] / seconds["small"])
+    row["slowest query"] = times(max(large) / max(small))
+    row |= {f"σ = {s}": times(b / a) for s, a, b in zip(SIGMAS, small, large, strict=True)}
     report("From one million samples to ten: how much longer", row)
 
 
