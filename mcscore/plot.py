@@ -14,6 +14,7 @@ from ._models.results import TiltSummary
 from ._runtime.types import Array
 from ._validation.checks import check_one_each, finite_array
 from .roll import LossResult
+from .roll._pairing import check_same_order
 
 __all__ = ["roll", "samples", "score_field", "summary"]
 
@@ -303,6 +304,7 @@ def roll(
     """
     from KDEpy import FFTKDE
 
+    check_same_order(scores=scores, labels=labels, weights=weights)
     x, positive = finite_array("scores", scores).ravel(), finite_array("labels", labels).ravel() > 0
     mass = np.ones(len(x)) if weights is None else finite_array("weights", weights).ravel()
     # A Gaussian kernel with the logistic one's variance, and no narrower than the picture shows.

@@ -240,11 +240,14 @@ def test_command_line(client, cli, tmp_path, suffix, command):
         "--standardize",
         *["--prior", "x2=gamma(2,1)", "--new-prior", "x2=gamma(2,1:2:2)", "--quantiles", "0.1,0.9"],
     ]
-    local = cli(*arguments)
-    remote = cli(*arguments, "--scheduler", client.scheduler.address, "--plot", tmp_path / "p.png")
-    assert remote.code == 0 and "dropped 1 row of 5,000" in remote.err
-    tables = (pd.read_csv(io.StringIO(run.out), sep=r"\s+") for run in (remote, local))
-    pd.testing.assert_frame_equal(*tables, check_dtype=False, rtol=1e-5, atol=1e-9)
+    cluster = ["--scheduler", client.scheduler.address, "--plot", tmp_path / "p.png"]
+    # The rows are sorted, so without the option they are taken as a chain. The dropped row keeps
+    # its place on a cluster, which moves the ends of the chain's blocks by one.
+    for option, rtol in [([], 0.02), (["--independent"], 1e-5)][command == "sweep" :]:
+        local, remote = (cli(*arguments, *option, *where) for where in ([], cluster))
+        assert remote.code == 0 and "dropped 1 row of 5,000" in remote.err
+        tables = (pd.read_csv(io.StringIO(run.out), sep=r"\s+") for run in (remote, local))
+        pd.testing.assert_frame_equal(*tables, check_dtype=False, rtol=rtol, atol=1e-9)
     if command == "sweep":  # the draws behind the note differ, so its figures only nearly agree
         figures = (re.search(r"size (\S+), error (\S+)", run.err) for run in (remote, local))
         assert_allclose(*(np.array(found.groups(), float) for found in figures), rtol=0.4)
