@@ -229,7 +229,7 @@ def moved(u: Tensor, sigma: Any, tilt: Tilt, toward: Tensor | None = None) -> Mo
     norm = convention.norm(d**0.5, level)
     alpha_prime, sigma_prime = d**0.5 / norm, level / norm
     if is_tensor(sigma) or (
-        isinstance(sigma, np.ndarray | np.generic) and is_constant(sigma_prime)
+        isinstance(sigma, (np.ndarray, np.generic)) and is_constant(sigma_prime)
     ):
         sigma_prime = like(sigma_prime, typed)[()]
     elif not is_tensor(level) and level.ndim == 0:

@@ -1,4 +1,7 @@
-"""The few operations that must treat NumPy arrays and PyTorch tensors alike."""
+"""The few operations that must treat NumPy arrays and PyTorch tensors alike.
+
+`isinstance` is given tuples, since PyTorch 2.3 cannot compile a union of types.
+"""
 
 import sys
 from typing import Any
@@ -28,7 +31,7 @@ def like(value: Any, model: Tensor) -> Tensor:
         return as_real("the result", value).astype(model.dtype, copy=False)
     if not is_tensor(value):
         torch = sys.modules["torch"]
-        value = value if isinstance(value, int | float) else np.array(value)
+        value = value if isinstance(value, (int, float)) else np.array(value)
         return torch.as_tensor(value, dtype=model.dtype, device=model.device)
     # Apple's GPUs have no float64, so a move and a cast in one step may fail or give zeros.
     if model.element_size() > value.element_size():
@@ -52,7 +55,7 @@ def widen(name: str, value: Any, beside: Any = None) -> Tensor:
     """Give ``value`` in float64: a tensor if it or ``beside`` is one, on that one's device."""
     if is_tensor(value):
         return (value.cpu() if value.device.type == "mps" else value).double()  # MPS has no float64
-    traceable = is_compiling() and isinstance(value, int | float | list | tuple | np.ndarray)
+    traceable = is_compiling() and isinstance(value, (int, float, list, tuple, np.ndarray))
     array = np.array(value if traceable else as_real(name, value), np.float64)
     return like(array, widen(name, beside)) if is_tensor(beside) else array
 
