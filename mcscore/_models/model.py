@@ -109,7 +109,7 @@ class ScoreModel(ABC):
         shown = [f"{self.names[k] if self.names else int(k)!r}: {v[k]:g}" for k in tilted[:_SHOWN]]
         return "{" + ", ".join(shown + ["..."] * (len(tilted) > _SHOWN)) + "}"
 
-    @knows_size(lambda model: model._mean_and_spread())
+    @knows_size(lambda model: (*model._mean_and_spread(), model._scouts()))
     @takes_alpha
     def denoise(
         self,
@@ -535,7 +535,7 @@ class ScoreModel(ABC):
             As for `reverse_diffusion`.
         sigma_min : float, optional
             Where to stop, in (0, 1), with α = √(1 − σ²). By default σ/α is a thousandth of the
-            finest scale that any coordinate shows.
+            finest scale that the model shows.
         noise : array_like or tensor, shape (n,) + event, optional
             The standard normal starting points. The same noise under two tilts pairs the samples.
 
@@ -561,7 +561,7 @@ class ScoreModel(ABC):
             lambda u, level, _: self.denoise(u, level.sigma, alpha=level.alpha),
             shape,
             Plan(method, steps, sigma_min, *self._mean_and_spread()),
-            source.draw(_SCOUTS, np.random.default_rng(0)),
+            self._scouts(),
             noise,
             rng,
             progress,
@@ -600,6 +600,9 @@ class ScoreModel(ABC):
     def _mean_and_spread(self) -> tuple[Array, Array]:
         _, mean, variances = self._backend.distribution.moments()
         return mean.reshape(self.event_shape), np.sqrt(variances).reshape(self.event_shape)
+
+    def _scouts(self) -> Array:
+        return self._backend.distribution.draw(_SCOUTS, np.random.default_rng(0))
 
     def _own_faults(self) -> tuple[Array, float, list[str]]:
         source, untilted = self._backend.distribution, linear(self._backend.d)

@@ -66,8 +66,8 @@ def takes_alpha(method: Method) -> Method:
     return method
 
 
-def knows_size(size: Callable[[Any], tuple[Array, Array]]) -> Callable[[Method], Method]:
-    """Mark a denoising method with a function from its owner to the data's mean and spread."""
+def knows_size(size: Callable[[Any], tuple[Array, ...]]) -> Callable[[Method], Method]:
+    """Mark a denoising method with a function that gives its owner's mean, spread and draws."""
 
     def mark(method: Method) -> Method:
         method.__dict__["size"] = size
@@ -76,23 +76,29 @@ def knows_size(size: Callable[[Any], tuple[Array, Array]]) -> Callable[[Method],
     return mark
 
 
-def size_of(f: Callable[..., Tensor]) -> tuple[Array, Array] | None:
-    """Give the mean and spread of the data behind such a method, or None for any other function."""
+def size_of(f: Callable[..., Tensor]) -> tuple[Array, ...] | None:
+    """Give those of the data behind such a method, or None for any other function."""
     method: Any = f.func if isinstance(f, partial) else f
     size = vars(method.__func__).get("size") if isinstance(method, MethodType) else None
     return None if size is None else size(method.__self__)
 
 
+def wants_alpha(f: Callable[..., Tensor]) -> bool:
+    """Say whether this is a method that `takes_alpha`, and has not been given one."""
+    method, given = (f.func, f.keywords) if isinstance(f, partial) else (f, {})
+    return getattr(method, "takes_alpha", None) is True and "alpha" not in given
+
+
 def in_convention(f: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
     """Give a model's own method the convention's α, and refuse what was made for another."""
-    method, given = (f.func, f.keywords) if isinstance(f, partial) else (f, {})
+    method = f.func if isinstance(f, partial) else f
     owner, curve = getattr(method, "__self__", method), convention_named(name)
     if isinstance(owner, HasConvention) and owner.convention != name:
         raise ValueError(
             f"this {type(owner).__name__} has convention={owner.convention!r}, and the call has "
             f"{name!r}; give both the same"
         )
-    if getattr(method, "takes_alpha", None) is not True or "alpha" in given:
+    if not wants_alpha(f):
         return f
     return lambda u, sigma, **options: f(
         u, sigma, **{"alpha": curve.checked_alpha(sigma)} | options

@@ -10,9 +10,9 @@ import numpy as np
 from .._runtime.types import Array, Seed, Tensor
 from .._validation.checks import as_real, check_result_size, finite_array, whole_number
 from .._validation.tensors import epsilon, floating, is_tensor, on_host
-from .conventions import convention_named, in_convention, size_of
-from .sampler import Denoiser, Sampler
-from .schedule import Plan, function_levels, given_levels, model_levels
+from .conventions import convention_named, in_convention, size_of, wants_alpha
+from .sampler import Denoiser, Sampler, State
+from .schedule import Level, Plan, function_levels, given_levels, model_levels, with_detail
 
 # Beyond these shares of the scale, points are more than a percent or two too close together.
 _TOO_WIDE, _TOO_NARROW = 20.0, 0.01
@@ -52,8 +52,9 @@ def reverse_diffusion(
     steps : int, optional
         By default 100 for ``"ode"`` and 200 for ``"sde"``, or more over a wide range of σ.
     sigma_min, sigma_max : float, optional
-        By default the run stops where σ/α is a thousandth of ``scale``. It starts at α = 0; or
-        at a thousand times ``scale``, for ``"ve"`` and for data too large for the type.
+        By default the run stops where σ/α is a thousandth of ``scale``, or without that of a
+        model's finest detail. It starts at α = 0; or at a thousand times ``scale``, for ``"ve"``
+        and for data too large for the type.
     center, scale : array_like, scalar or shape event
         The data's rough mean and spread. A model's own `denoise` knows them. For any other function
         they start as 0 and 1, and the run is made again if its points are far from that size.
@@ -94,7 +95,7 @@ def reverse_diffusion(
     known, rng = size_of(denoiser), np.random.default_rng(rng)
     if known is None or known[0].shape != shape[1:]:
         known = None
-    usual = (0, 1) if known is None else (known[0], _without_zeros(*known))
+    usual = (0, 1) if known is None else (known[0], _without_zeros(*known[:2]))
     sizes = (
         _per_coordinate("center", center, usual[0], shape),
         _per_coordinate("scale", scale, usual[1], shape),
@@ -102,20 +103,27 @@ def reverse_diffusion(
     if sizes[1].size and sizes[1].min() <= 0:
         raise ValueError(f"scale must be positive; found {sizes[1].min()}")
     plan, f = Plan(method, steps, sigma_min, *sizes), in_convention(denoiser, convention)
-    noise = starting_noise(noise, shape, rng)
+    if known is not None and scale is None:
+        plan = with_detail(plan, known[2])
+    noise, given_alpha = (
+        starting_noise(noise, shape, rng),
+        known is not None and wants_alpha(denoiser),
+    )
+
+    def denoise(u: Tensor, level: Level, _: State) -> Tensor:
+        return f(u, level.sigma, alpha=level.alpha) if given_alpha else f(u, level.sigma)
+
     # With the caller's own scale or levels, a run is as the caller asked.
     free = known is None and all(value is None for value in (scale, sigmas, sigma_max))
     for _ in range(_MOST_RUNS if free else 1):
         if sigmas is None:
-            levels = function_levels(plan, curve, sigma_max, epsilon(noise))
+            levels = function_levels(plan, curve, sigma_max, epsilon(noise), given_alpha)
         else:
             levels = given_levels(plan, curve, sigmas)
         check_result_size(
             (len(levels) * return_path, *shape[:1]), math.prod(shape[1:]), noise.itemsize
         )
-        points, states = Sampler(plan, levels).run(
-            lambda u, level, _: f(u, level.sigma), noise, rng, progress, return_path
-        )
+        points, states = Sampler(plan, levels).run(denoise, noise, rng, progress, return_path)
         if not free or (better := _resized(plan, points)) is None:
             break
         plan = better
@@ -150,7 +158,8 @@ def _resized(plan: Plan, points: Tensor) -> Plan | None:
     # Too small a scale shrinks the points, so a new one errs on the large side.
     reach = np.hypot(mean - plan.center, spread)
     if (reach > _TOO_WIDE * plan.scale).any():
-        return plan._replace(center=mean, scale=np.maximum(plan.scale, reach))
+        # Wide data may still have fine detail, so the run ends where it did.
+        return plan._replace(center=mean, scale=np.maximum(plan.scale, reach), detail=plan.finest)
     varies = spread > 100 * epsilon(points) * np.abs(mean)
     if plan.sigma_min is None and varies.any() and (spread < _TOO_NARROW * plan.scale).all():
         return plan._replace(center=mean, scale=plan.scale * _TOO_NARROW)
@@ -174,7 +183,7 @@ def sample_model(
 ) -> Tensor:
     """Sample a model, given some exact draws from it."""
     plan = plan._replace(scale=_without_zeros(plan.center, plan.scale))
-    levels, rng = model_levels(plan, draws), np.random.default_rng(rng)
+    levels, rng = model_levels(with_detail(plan, draws)), np.random.default_rng(rng)
     noise = noise if noise is None or is_tensor(noise) else finite_array("noise", noise)
     return Sampler(plan, levels).run(denoiser, starting_noise(noise, shape, rng), rng, progress)[0]
 

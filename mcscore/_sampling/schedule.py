@@ -41,6 +41,12 @@ class Plan(NamedTuple):
     center: Array  # event
     scale: Array  # event
     least_knee: float = 0.0
+    detail: float = math.inf  # the size of anything in the data that is finer than their scale
+
+    @property
+    def finest(self) -> float:
+        """The smallest size that a run must resolve."""
+        return min(float(self.scale.min()), self.detail)
 
     @property
     def knee(self) -> float:
@@ -49,19 +55,29 @@ class Plan(NamedTuple):
 
 
 def function_levels(
-    plan: Plan, curve: Convention, sigma_max: float | None, epsilon: float
+    plan: Plan,
+    curve: Convention,
+    sigma_max: float | None,
+    epsilon: float,
+    given_alpha: bool = False,
 ) -> list[Level]:
-    """Give levels on a convention's curve, for states with the given machine epsilon."""
+    """Give levels on a convention's curve, for states with the given machine epsilon.
+
+    A denoiser that is ``given_alpha`` can tell levels apart even where σ rounds to 1.
+    """
     widest, sigma_min = plan.scale.max(), plan.sigma_min
     # At α = 0 a tilted denoiser adds s = √ε, which moves the mean by this many spreads.
     shift = math.sqrt(epsilon) * widest * (np.abs(plan.center).max() + widest)
     first = 1 / (_HIGHEST * widest) if math.isinf(curve.largest_sigma) or shift > 0.05 else 0.0
     first = first if sigma_max is None else _signal("sigma_max", sigma_max, curve)
-    last = 1 / (_LOWEST * plan.scale.min())
+    last = 1 / (_LOWEST * plan.finest)
     last = last if sigma_min is None else _signal("sigma_min", sigma_min, curve)
-    sigmas = [curve.sigma_at(kappa) for kappa in _signals(plan, first, last)]
+    signals = _signals(plan, first, last)
+    sigmas = [curve.sigma_at(kappa) for kappa in signals]
     sigmas[0], sigmas[-1] = float(sigma_max or sigmas[0]), float(sigma_min or sigmas[-1])
     if len(set(sigmas)) < len(sigmas):
+        if given_alpha:
+            return [Level(s, s * kappa) for s, kappa in zip(sigmas, signals, strict=True)]
         raise ValueError(
             f"at a scale of {widest:g} the noise levels are too close to 1 to tell apart; "
             "rescale the data, or use convention='ve'"
@@ -80,21 +96,38 @@ def given_levels(plan: Plan, curve: Convention, sigmas: Any) -> list[Level]:
     return list(map(Level, sigmas.tolist(), curve.checked_alpha(sigmas).tolist()))
 
 
-def model_levels(plan: Plan, draws: Array) -> list[Level]:
+def model_levels(plan: Plan) -> list[Level]:
     """Give levels for a model that takes α itself, and so has no limit on the data's scale."""
-    last = 1 / (_LOWEST * _finest_scale(draws, plan.scale.min()))
+    last = 1 / (_LOWEST * plan.finest)
     if plan.sigma_min is not None:
         last = _signal("sigma_min", plan.sigma_min, convention_named("vp"))
     return [Level(1 / math.hypot(1, k), k / math.hypot(1, k)) for k in _signals(plan, 0.0, last)]
 
 
-def _finest_scale(draws: Array, spread: float) -> float:
-    """Look for detail far below the spread: narrow modes, or the bulk beside an outlier."""
+def with_detail(plan: Plan, draws: Array) -> Plan:
+    """Look in exact draws (n, d) for detail far below the scale."""
+    finest = min(_narrowest_mode(draws), _thinnest_direction(draws))
+    return plan._replace(detail=finest) if finest < plan.finest / 8 else plan
+
+
+def _narrowest_mode(draws: Array) -> float:
+    """Give the width of narrow modes in any coordinate, or of the bulk beside an outlier."""
     ordered, run = np.sort(draws, axis=0), len(draws) // 20
     # The densest twentieth of a normal distribution is an eighth of its spread wide.
     widths = 8 * (ordered[run:] - ordered[:-run])
-    finest = widths[widths > 1e-12 * np.abs(ordered[run:])].min(initial=spread)
-    return finest if finest < spread / 8 else spread
+    densest = widths[widths > 1e-12 * np.abs(ordered[run:])].min(initial=math.inf)
+    # Many modes show only in the gaps, of which a normal's shortest tenth are under 0.33 / n.
+    gaps = np.diff(ordered, axis=0)
+    gaps[gaps <= 1e-12 * np.abs(ordered[1:])] = math.inf
+    return float(min(densest, 3 * len(draws) * np.sort(gaps, axis=0)[2 * run].min()))
+
+
+def _thinnest_direction(draws: Array) -> float:
+    """Give the least spread in any direction that has one, if the draws are enough to show it."""
+    if 2 * draws.shape[1] > len(draws):
+        return math.inf
+    spreads = np.linalg.svd(draws - draws.mean(axis=0), compute_uv=False) / math.sqrt(len(draws))
+    return float(spreads[spreads > 1e-12 * np.abs(draws).max()].min(initial=math.inf))
 
 
 def _signal(name: str, sigma: float, curve: Convention) -> float:

@@ -6,8 +6,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import MIXTURE
+from scipy.special import ndtri
 
-from mcscore import GaussianMixture, map_query, reverse_diffusion, tilt_denoiser, tilt_score
+from mcscore import (
+    GaussianMixture,
+    ScoreEstimator,
+    map_query,
+    reverse_diffusion,
+    tilt_denoiser,
+    tilt_score,
+)
 
 NORMAL = GaussianMixture([0.0], variances=[0.25])
 NOISE = np.random.default_rng(0).standard_normal((50, 2))
@@ -75,3 +83,27 @@ def test_reach_raises_s_only_where_it_must(convention):
             assert_allclose(found[1][k], wanted[1])
     assert type(map_query(u, 0.9, 2.0, reach=2)[1]) is float
     assert map_query(u, 0.9, v, reach=2)[1].shape == (4,)
+
+
+@pytest.mark.parametrize("convention", ["vp", "ve", "flow"])
+@pytest.mark.parametrize("fill", [1e6, 1e20])
+def test_a_models_run_resolves_the_bulk_beside_a_fill(convention, fill, rng):
+    bulk, levels = rng.standard_normal(500), np.array([0.1, 0.5, 0.9])
+    denoise = ScoreEstimator(np.append(bulk, fill)).denoise
+    points = reverse_diffusion(denoise, 3, convention=convention, noise=ndtri(levels))
+    assert_allclose(points, np.quantile(bulk, levels), atol=0.05)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize("modes", [2, 60])
+def test_narrow_modes_keep_their_width(modes, hidden):
+    model = GaussianMixture(60.0 * np.arange(modes) - 30, variances=[1e-3] * modes)
+    f = (lambda u, sigma: model.denoise(u, sigma, alpha=1)) if hidden else model.denoise
+    points = reverse_diffusion(f, 2000, convention="ve", rng=0)
+    assert (points % 60).std() == pytest.approx(1e-3**0.5, rel=0.06)
+
+
+def test_a_thin_oblique_direction_keeps_its_width():
+    model = GaussianMixture([[0, 0]], [1e4 + 1e-3 * np.eye(2)])
+    for points in model.sample(2000, rng=0), reverse_diffusion(model.denoise, (2000, 2), rng=0):
+        assert np.diff(points).std() == pytest.approx(2e-3**0.5, rel=0.06)

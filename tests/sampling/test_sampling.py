@@ -103,7 +103,7 @@ def test_draw_resamples_by_weight():
         ({"sigma_max": 2}, "at most 1"),
         ({"noise": np.zeros(3)}, r"noise must have shape \(4, 2\)"),
         ({"scale": 0}, "scale must be positive"),
-        ({"scale": 1e12}, "too close to 1"),
+        ({"scale": 1e12, "denoiser": lambda u, sigma: u}, "too close to 1"),
         ({"denoiser": lambda u, sigma: u[0]}, "shape of u"),
         ({"denoiser": lambda u, sigma: u * np.nan}, "denoiser's result .* finite"),
     ],
