@@ -162,8 +162,11 @@ def test_diagnostics_stay_those_of_the_samples():
     for change in (lambda m: m, lambda m: m.tilt(s=0.1).observe([3, 0], 2)):
         with pytest.warns(ReliabilityWarning):
             found, expected = (change(m).summary(v=v, quantiles=0.5) for m in (smooth, plain))
-        for name in ("ess", "pareto_k", "reliable", "stderr", "trusted", "quantile_stderr"):
+        for name in ("ess", "pareto_k", "reliable", "trusted"):
             assert_array_equal(getattr(found, name), getattr(expected, name))
+        for name, error in (("mean", "stderr"), ("quantiles", "quantile_stderr")):
+            bias = getattr(found, name) - getattr(expected, name)
+            assert_allclose(getattr(found, error), np.hypot(getattr(expected, error), bias))
         assert found.mean[2, 1] > 2 * X[:, 1].max() and found.reliable.tolist() == [1, 1, 0]
     for call in (
         lambda m: m.draw(1),
@@ -202,3 +205,23 @@ def test_one_gaussian_of_many_columns_in_unlike_units(rng, digits):
     z = rng.standard_normal((500, 80)) + rng.standard_normal((500, 1))
     found = ScoreEstimator(z * units).smooth(1).covariances[0] / np.outer(units, units)
     assert_allclose(found, np.cov(z.T, ddof=0), atol=1e-7)
+
+
+@pytest.mark.parametrize(("d", "size"), [(13, 2), (26, 2), (100, 2), (13, None)])
+@pytest.mark.parametrize("oblique", [False, True])
+def test_clusters_are_found_among_many_dimensions(d, size, oblique, rng):
+    center = 20 * (np.ones(d) if oblique else np.eye(d)[0])
+    x = rng.choice([-1, 1], (600, 1)) * center + rng.standard_normal((600, d))
+    along = ScoreEstimator(x).smooth(size).draw(2000, rng=0) @ center / np.linalg.norm(center)
+    assert np.mean(along > 0) == pytest.approx(0.5, abs=0.08)
+    assert abs(along).std() == pytest.approx(1, abs=0.2)
+
+
+def test_errors_allow_for_the_bias_of_a_fit(rng):
+    fit = ScoreEstimator(rng.exponential(size=4000)).smooth(1)
+    with pytest.warns(ReliabilityWarning, match="disagrees"):
+        assert not fit.summary(v=-0.5).trusted
+    rates = np.array([1, 1.1, 1.3])
+    found = fit.summary(v=1 - rates, quantiles=[0.5])
+    assert (abs(found.mean - 1 / rates) < 3 * found.stderr).all() and found.stderr[0] < 0.02
+    assert (abs(found.quantiles[:, 0] - np.log(2) / rates) < 3 * found.quantile_stderr[:, 0]).all()

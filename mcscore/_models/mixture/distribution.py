@@ -15,11 +15,12 @@ from .quantiles import mixture_quantiles
 from .rotations import Rotations
 from .smoothing import Mixture
 
-_DIAGNOSTICS = ("ess", "pareto_k", "stderr", "trusted", "quantile_stderr")
+_DIAGNOSTICS = ("ess", "pareto_k", "trusted")
+_ERRORS = {"mean": "stderr", "quantiles": "quantile_stderr"}
 # A miss of this many deviations has a square whose rounding shows.
 _FAR = 1e3
 # A fit's tilted mean may differ from the samples' by this many deviations, and this many errors.
-_MISFIT, _MISFIT_ERRORS = 0.3, 4
+_MISFIT, _MISFIT_ERRORS = 0.1, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,11 @@ class TiltedMixture:
         out = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
         if self.samples is not None:
             found = self.samples.describe(tilts, last, levels)
-            return out | {name: found[name] for name in _DIAGNOSTICS if name in found}
+            # The samples' errors are about their own estimates, so the fit's bias adds to them.
+            for name, error in _ERRORS.items():
+                if error in found:
+                    out[error] = np.hypot(found[error], out[name] - found[name])
+            return out | {name: found[name] for name in _DIAGNOSTICS}
         out |= {"ess": np.full(len(rows), np.inf), "pareto_k": np.full(len(rows), -np.inf)}
         out |= {"stderr": np.zeros_like(out["mean"]), "trusted": np.ones(out["mean"].shape, bool)}
         return out | {"quantile_stderr": np.zeros_like(out["quantiles"])}
@@ -153,7 +158,8 @@ class TiltedMixture:
         own = np.array(
             [self._by_coordinate(self.further(self.components, *p)[0])[3] for p in pairs]
         )
-        allowed = spreads * (_MISFIT + _MISFIT_ERRORS / np.sqrt(ess))[:, None] + 1e-9 * np.abs(own)
+        errors = np.sqrt(np.broadcast_to(self.samples.times(weighing), means.shape) / ess[:, None])
+        allowed = spreads * (_MISFIT + _MISFIT_ERRORS * errors[:, :d]) + 1e-9 * np.abs(own)
         # With only a few samples behind it, a tilt is unreliable whatever the fit says.
         return ((np.abs(own - means[:, :d]) > allowed) & (spreads > 0)).any(axis=1) & (ess > 10)
 

@@ -1,7 +1,7 @@
 """Fits one mixture to whitened samples, by expectation–maximisation from k-means."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +33,13 @@ class Fitter:
     """Weighted samples (n, d), laid out for any number of fits.
 
     Weights add up to the number of independent samples that they are worth. Every covariance gains
-    ``floor``.
+    ``floor``. With a ``metric`` (d, d), k-means is run under that too, and the better is kept.
     """
 
-    def __init__(self, x: Array, weights: Array, floor: Array | float = 0) -> None:
+    def __init__(
+        self, x: Array, weights: Array, floor: Array | float = 0, metric: Array | None = None
+    ) -> None:
+        self._metric = metric
         self.x, self.weights, self._floor, (n, d) = x, weights, floor, x.shape
         tiles = math.ceil(n / TILE)
         rows = aligned_zeros((tiles * TILE, 1 + d + -(1 + d) % LANES))
@@ -54,14 +57,25 @@ class Fitter:
         self, components: int, rng: np.random.Generator, threads: int | None
     ) -> Iterator[Fit]:
         """Yield a fit after each round. It loses any component that ends up with no samples."""
-        means, d = self._seeds(components, rng), self.x.shape[1]
+        seeds = self._seeds(self.x, components, rng)
+        fit = yield from self._k_means(self.x[seeds], np.eye(self.x.shape[1]), threads)
+        if components > 1 and self._metric is not None:
+            seeds = self._seeds(self.x @ np.linalg.cholesky(self._metric), components, rng)
+            shape = np.linalg.cholesky(np.linalg.inv(self._metric))
+            other = yield from self._k_means(self.x[seeds], shape, threads)
+            fit = max(fit, other, key=lambda f: self.weights @ self.log_densities(f, threads))
+        for _ in range(_ROUNDS if components > 1 else 0):
+            yield (fit := self.improve(fit, threads))
+
+    def _k_means(
+        self, means: Array, shape: Array, threads: int | None
+    ) -> Generator[Fit, None, Fit]:
         for _ in range(_K_MEANS_ROUNDS):
-            narrow = np.broadcast_to(_K_MEANS_WIDTH * np.eye(d), (len(means), d, d))
+            narrow = np.broadcast_to(_K_MEANS_WIDTH * shape, (len(means), *shape.shape))
             fit = self.improve(Fit(np.ones(len(means)), means, narrow), threads)
             means = fit.means
             yield fit
-        for _ in range(_ROUNDS if components > 1 else 0):
-            yield (fit := self.improve(fit, threads))
+        return fit
 
     def improve(self, fit: Fit, threads: int | None) -> Fit:
         """Do one round."""
@@ -117,14 +131,14 @@ class Fitter:
         )
         return upper + np.triu(upper, 1).swapaxes(1, 2)
 
-    def _seeds(self, count: int, rng: np.random.Generator) -> Array:
-        """Choose samples far from one another, as k-means++ does. SciPy's takes no weights."""
-        x, chosen, distances = self.x, [], np.full(len(self.x), 1e100)
+    def _seeds(self, x: Array, count: int, rng: np.random.Generator) -> list[int]:
+        """Choose rows far from one another, as k-means++ does. SciPy's takes no weights."""
+        chosen, distances = [], np.full(len(x), 1e100)
         for _ in range(count):
             totals = np.cumsum(self.weights * distances)
             if not totals[-1]:
                 break
-            chosen.append(x[totals.searchsorted(totals[-1] * (1 - rng.random()))])
-            gaps = x - chosen[-1]
+            chosen.append(int(totals.searchsorted(totals[-1] * (1 - rng.random()))))
+            gaps = x - x[chosen[-1]]
             distances = np.minimum(distances, np.einsum("ij,ij->i", gaps, gaps))
-        return np.array(chosen)
+        return chosen

@@ -16,6 +16,7 @@ from .em import Fit, Fitter
 from .repeats import Distinct, Rows, distinct_rows, find_atoms
 from .rotations import MOST_NUMBERS, Rotations, check_size, principal_root
 from .runs import count_runs, sort_keys
+from .separation import cluster_metric
 
 # Every fifth run of rows is held out.
 _HELD_OUT = 5
@@ -149,7 +150,8 @@ def _fit_by_em(
     if not white.shape[1]:
         return None
     # A value on a grid stands for its whole cell, so no component may be narrower than that.
-    fitter = partial(_fitter, white, distinct, whitener.T * (distinct.steps**2 / 12) @ whitener)
+    floor = whitener.T * (distinct.steps**2 / 12) @ whitener
+    fitter = partial(_fitter, white, distinct, floor, cluster_metric(white, root))
     most = min(MOST_NUMBERS // x.shape[1] ** 2, len(white))
     with progress_bar(progress, "Fitting", 1) as advance:
         if size is None:
@@ -186,9 +188,11 @@ def _whiten(x: Array, shares: Array) -> tuple[Array, Array, Array, Array]:
     return x[shares.argmax()] + mean, root, whitener, gaps @ whitener
 
 
-def _fitter(white: Array, distinct: Distinct, floor: Array, some: Array | slice) -> Fitter:
+def _fitter(
+    white: Array, distinct: Distinct, floor: Array, metric: Array | None, some: Array | slice
+) -> Fitter:
     shares, evidence = distinct.rows.shares[some], distinct.evidence[some]
-    return Fitter(white[some], shares * (evidence.sum() / np.square(evidence).sum()), floor)
+    return Fitter(white[some], shares * (evidence.sum() / np.square(evidence).sum()), floor, metric)
 
 
 def _held_out(distinct: Distinct, white: Array) -> Array:
