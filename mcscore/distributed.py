@@ -157,14 +157,13 @@ class ShardedEstimator(SampleModel):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _at_hand(self, subset: Callable[[], tuple[Array, Array]]) -> WeightedSamples:
+    def _at_hand(self, subset: Callable[[], tuple[Array, ...]]) -> WeightedSamples:
         """Bring the samples here, or as many as a fit takes, since the cluster may be closed."""
-        x, shares = subset()
+        x, shares, rows = subset()
         here = ScoreEstimator(x.reshape(-1, *self.event_shape), weights=shares, method="dense")
         samples, ess = backend_of(here).distribution, self._backend.distribution.untilted_ess()
-        origin = self._backend.distribution.origin._replace(
-            chains=None
-        )  # the rows keep their order
+        origin = self._backend.distribution.origin
+        origin = origin._replace(chains=origin.chains and origin.chains.among(rows))
         return replace(samples, origin=origin, original=samples.original._replace(ess=ess))
 
     def _marginal(self, columns: list[int]) -> "ShardedEstimator":

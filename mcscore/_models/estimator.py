@@ -312,7 +312,7 @@ class ScoreEstimator(SampleModel):
         """
         if not self._backend.distribution.untilted:
             raise ValueError("extend needs an untilted estimator; extend first, and then tilt that")
-        if self._store.others.size and grad_potential is None:
+        if self._backend.control and grad_potential is None:
             raise ValueError("an estimator with grad_log_p needs grad_potential, for its new rows")
         tilts = inputs.with_tilts(self._backend, v, s, None, scores=False)[1]
         usual = int(np.clip(self._store.count // len(self._sets().s), *_NEW_SET_SIZES))
@@ -358,7 +358,7 @@ class ScoreEstimator(SampleModel):
             return slice(None), self._drawn_as(origin, self._backend.evidence)
         method, _, dtype, rtol = sums.settings
         options: dict[str, Any] = {"method": method, "dtype": dtype, "rtol": rtol, "copy": False}
-        if self._store.others.size:
+        if self._backend.control:
             gradients = [self._store.others, *(-potential.gradient(one.x) for one in new)]
             options["grad_log_p"] = np.concatenate(gradients).reshape(x.shape)
         model = ScoreEstimator(

@@ -107,38 +107,38 @@ class SampleModel(ScoreModel):
         check_size(size or 1, backend.d)
         subset = cache(partial(_thinned, backend.distribution, rng))
         if size != 1:
-            fit = fit_mixture(*subset(), size, rng, backend.sums.threads, progress)
+            x, shares, _ = subset()
+            fit = fit_mixture(x, shares, size, rng, backend.sums.threads, progress)
         fit = fit or fit_gaussian(backend.distribution, progress)
         mixture = fitted(fit, self._at_hand(subset), backend.sums.threads)
         labels = backend.labels._replace(rows=None)
         return model_on(GaussianMixture, MixtureBackend(mixture, labels, rescaled=backend.rescaled))
 
-    def _at_hand(self, subset: Callable[[], tuple[Array, Array]]) -> WeightedSamples:
+    def _at_hand(self, subset: Callable[[], tuple[Array, ...]]) -> WeightedSamples:
         """Give samples for a fit's diagnostics, which last as long as it does."""
         return self._backend.distribution
 
 
-def _thinned(samples: WeightedSamples, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Give as many samples as a fit can use, in their order, and shares that keep them fair."""
+def _thinned(samples: WeightedSamples, rng: np.random.Generator) -> tuple[Array, ...]:
+    """Give as many samples as a fit can use, in order, shares that keep them fair, and the rows."""
     sums, d = samples.sums, samples.d
     most = min(_MOST_FITTED, max(_MOST_PRODUCTS // d**2, 2 * d))
     least = _NEGLIGIBLE / sums.count if sums.count <= most else 1 / most
     thin = partial(_thin, samples.weigh(linear(d)), least, int(rng.integers(2**63)))
-    _, x, shares = zip(*sorted(sums.reduce(thin, _join), key=lambda part: part[0]), strict=True)
-    return np.concatenate(x), np.concatenate(shares)
+    _, *columns = zip(*sorted(sums.reduce(thin, _join), key=lambda part: part[0]), strict=True)
+    return tuple(map(np.concatenate, columns))
 
 
-def _thin(
-    weighing: Weighing, least: float, seed: int, shard: Shard
-) -> list[tuple[int, Array, Array]]:
+def _thin(weighing: Weighing, least: float, seed: int, shard: Shard) -> list[tuple]:
     """Keep a sample under the ``least`` share only by chance, and then raise it to that."""
     first = shard.store.first_row
     rng, parts = np.random.default_rng([seed, first]), []
     for start, logs, shares, _ in tilted_shares(shard, weighing, 0):
         kept = np.flatnonzero(shares[: len(logs)] > least * rng.random(len(logs)))
-        parts.append((first, shard.store.points(start + kept), np.maximum(shares[kept], least)))
+        x, rows = shard.store.points(start + kept), shard.store.rows_at(start + kept)
+        parts.append((first, x, np.maximum(shares[kept], least), rows))
     return parts
 
 
-def _join(parts: list[list[tuple[int, Array, Array]]]) -> list[tuple[int, Array, Array]]:
+def _join(parts: list[list[tuple]]) -> list[tuple]:
     return [piece for part in parts for piece in part]

@@ -79,14 +79,23 @@ class Chains:
         """The number of rows before the islands."""
         return int(self.bounds[-1 - self.islands])
 
+    def among(self, rows: Array) -> "Chains":
+        """Give the chains of some rows, which are numbered afresh in the order given."""
+        places = self.places_of(rows)
+        codes = np.unique(self.bounds.searchsorted(places, "right"), return_inverse=True)[1]
+        return Chains.of(codes, places)
+
     def rows_at(self, places: Array) -> Array:
         """Give the rows at some places."""
         return places if self.order is None else self.order[places]
 
+    def places_of(self, rows: Array) -> Array:
+        """Give the places of some rows."""
+        return rows if self._places is None else self._places[rows]
+
     def blocks(self, store: SampleStore) -> Array:
         """Give the block of each of a store's samples."""
-        places = store.rows_at(np.arange(store.count))
-        places = places if self._places is None else self._places[places]
+        places = self.places_of(store.rows_at(np.arange(store.count)))
         if len(self.bounds) == 2:
             return places // self._length
         chains = self.bounds.searchsorted(places, "right") - 1

@@ -27,8 +27,17 @@ def chain(rng):
     return x, -x
 
 
+def funnel(rng):
+    v, z = 3 * rng.standard_normal(2000), rng.standard_normal(2000)
+    return np.c_[v, z * np.exp(v / 2)], np.c_[(z * z - 1) / 2 - v / 9, -z * np.exp(-v / 2)]
+
+
+def short_chain(rng):
+    return tuple(array[:200] for array in chain(rng))
+
+
 @pytest.mark.filterwarnings("ignore:grad_log_p is not used")
-@pytest.mark.parametrize("draw", [normal, gamma, banana, chain])
+@pytest.mark.parametrize("draw", [normal, gamma, banana, funnel, chain, short_chain])
 def test_sound_gradients_are_kept(draw):
     pairs = (draw(np.random.default_rng(seed)) for seed in range(200))
     kept = [backend_of(ScoreEstimator(x, grad_log_p=g)).control is not None for x, g in pairs]
@@ -68,3 +77,63 @@ def test_weights_count(rng):
     x = 1.5 * rng.standard_normal(4000)
     model = ScoreEstimator(x, log_weights=x * x / 4.5 - x * x / 2, grad_log_p=-x)
     assert_allclose(model.score([-1, 1], 0.1), [1, -1], atol=0.02)
+
+
+def cut(x, least):
+    return (x := x[x.sum(axis=1) > least]), -x
+
+
+SMALL_FAULTS = {
+    "an oblique wall": ((8000, 10), lambda z: cut(z, 0)),
+    "the same, off centre": ((4000, 2), lambda z: cut(z, -1.5)),
+    "the same, shared by many coordinates": ((2000, 200), lambda z: cut(z, 0)),
+    "a wall in the tail": ((4000, 1), lambda z: cut(z, -2.5)),
+    "a shift": ((4000, 1), lambda z: (z, 0.25 - z)),
+    "a factor": ((4000, 1), lambda z: (z, -1.25 * z)),
+    "a shift that only all the rows show": ((100_000, 1), lambda z: (z, 0.03 - z)),
+}
+
+
+@pytest.mark.parametrize("fault", SMALL_FAULTS)
+def test_a_small_fault_gives_the_plain_answer_too(fault, rng):
+    shape, make = SMALL_FAULTS[fault]
+    x, gradients = make(rng.standard_normal(shape))
+    with pytest.warns(ReliabilityWarning, match="not used"):
+        model = ScoreEstimator(x, grad_log_p=gradients)
+    assert_allclose(model.denoise(x[:3], 0.9), ScoreEstimator(x).denoise(x[:3], 0.9), atol=1e-9)
+
+
+def test_a_wall_made_by_the_weights(rng):
+    x = rng.standard_normal(100_000)
+    with pytest.warns(ReliabilityWarning, match="hard edge"):
+        model = ScoreEstimator(x, weights=x > 2.5, grad_log_p=-x)
+    assert model.denoise(3, 0.5, alpha=1) == pytest.approx(2.824, abs=0.03)
+
+
+@pytest.mark.parametrize("count", [200, 4000, 50_000])
+def test_an_edge_with_no_weight_is_no_wall(count, rng):
+    for x in rng.uniform(-5, 5, count), np.linspace(-5, 5, count):
+        model = ScoreEstimator(x, grad_log_p=-x, log_weights=-x * x / 2)
+        assert model.denoise(1, 0.5, alpha=1) == pytest.approx(0.8, abs=0.3 / count**0.5)
+
+
+@pytest.mark.parametrize("factor", [0.3, 1, 2])
+@pytest.mark.parametrize("fold", [np.positive, np.abs])
+def test_the_wrong_sign_is_named_beside_other_faults(factor, fold, rng):
+    x = fold(rng.standard_normal(4000))
+    with pytest.raises(ValueError, match="wrong sign"):
+        ScoreEstimator(x, grad_log_p=factor * x)
+
+
+def test_right_gradients_may_point_outward_between_walls(rng):
+    x = rng.beta(0.5, 0.5, 4000)
+    with pytest.warns(ReliabilityWarning, match="hard edge"):
+        ScoreEstimator(x, grad_log_p=0.5 / (1 - x) - 0.5 / x)
+
+
+def test_extend_needs_no_gradient_once_they_are_rejected(rng):
+    x = rng.standard_normal(2000)
+    with pytest.warns(ReliabilityWarning, match="not used"):
+        model = ScoreEstimator(x, grad_log_p=-2 * x)
+    wider = model.extend(lambda x: x * x / 2, v=4, rng=0)
+    assert wider.summary(v=4).mean == pytest.approx(4, abs=0.15)

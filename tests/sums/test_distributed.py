@@ -167,6 +167,23 @@ def test_a_smoothed_model_outlives_its_shards(client):
         assert_allclose(found.summary(v=V[:3]).ess, local.summary(v=V[:3]).ess)
 
 
+@pytest.mark.parametrize("chains", [np.zeros(4000), np.arange(4000) % 4])
+def test_a_smoothed_model_keeps_the_chains(client, chains):
+    x = lfilter([1], [1, -0.95], np.random.default_rng(0).standard_normal(4000))
+    with ShardedEstimator(da.from_array(x, chunks=1500), chains=chains) as sharded:
+        found = sharded.smooth(1).summary()
+    wanted = ScoreEstimator(x, chains=chains).summary()
+    assert found.ess == pytest.approx(wanted.ess) and found.ess < 1000
+    assert found.stderr == pytest.approx(wanted.stderr) and found.reliable == wanted.reliable
+
+
+@pytest.mark.parametrize(("shift", "kept"), [(0, True), (0.05, False)])
+def test_gradients_are_checked_over_every_block(client, shift, kept):
+    x = da.from_array(np.random.default_rng(0).standard_normal(60_000), chunks=7000)
+    with ShardedEstimator(x, grad_log_p=shift - x, weights=da.arange(60_000) > 9000) as sharded:
+        assert (sharded.evaluate(1, 0.5, stderr=True).stderr < 1e-4) == kept
+
+
 def test_a_client_that_is_not_the_current_one(client):
     code = (
         "import dask.array as da, distributed, mcscore.distributed as m\n"
