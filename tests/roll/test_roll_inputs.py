@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mcscore import roll
+from mcscore import plot, roll
 
 RULES = ["isj", "kdepy", "silverman"]
 SEEDS, FILLS = st.integers(0, 2**32), st.sampled_from([1e20, -1e20])
@@ -147,6 +147,7 @@ def test_the_same_index_in_another_order_is_refused(kind):
         lambda: roll.cdf(x, 0, 1, weights=other_w),
         lambda: roll.threshold(x, 0.1, 1, weights=other_w),
         lambda: roll.bandwidth(x, weights=other_w),
+        lambda: plot.roll(x, other_y, roll.loss(x, y)),
     ):
         with pytest.raises(ValueError, match="same index in different orders"):
             call()
