@@ -24,7 +24,9 @@ _FEWEST_TILTS, _MOST_TILTS, _TILT_NUMBERS = 8, 128, 4096
 # Points share each tilt's exponentials in turn. A sweep has few working arrays, so larger ones.
 _FEWEST_POINTS, _SWEEP_OVERRUN = 288, 16
 # A line has no tilts' exponentials to share, so it takes many tilts and can do with few points.
-_SHORTEST_LINE, _LINE_POINTS, _LINE_OVERRUN = 32, 48, 64
+_SHORTEST_LINE, _LINE_POINTS, _LINE_OVERRUN = 32, 48, 24
+# The numbers that a tilt and a point have besides their means, such as the ESS.
+_OTHER_NUMBERS = 6
 
 
 class _Group(NamedTuple):
@@ -153,22 +155,22 @@ def sweep(
                 queries = Queries(points[point].astype(float), sigma[level], alpha[level])
                 out.fill(flat, (some, part), evaluate(queries, fields))
                 advance(len(some) * len(point))
-    sigma = sigma.astype(backend.dtype).reshape(-1, *(1,) * len(batch))
+    with np.errstate(over="ignore"):
+        sigma = sigma.astype(backend.dtype).reshape(-1, *(1,) * len(batch))
     return out.fields() | {"sigma": np.broadcast_to(sigma, shape)}, tilt_ess
 
 
 def _groups(backend: Backend, tilts: Tilts, size: int, width: int) -> list[_Group]:
     """Cut up a sweep of ``size`` queries."""
-    count, room = len(tilts.s), batch_numbers(backend.distribution) // width
+    count, budget = len(tilts.s), batch_numbers(backend.distribution)
     together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
     lines = backend.lines(tilts, size, together)
-    longest_line = max(_LINE_OVERRUN * room // (2 * _LINE_POINTS), _SHORTEST_LINE)
+    entries = _LINE_OVERRUN * budget // (width + _OTHER_NUMBERS)
+    longest_line = max(entries // (2 * _LINE_POINTS), _SHORTEST_LINE)
     pieces = [line[part] for line in lines for part in even_slices(len(line), longest_line)]
     rest = np.delete(np.arange(count), np.concatenate(lines) if lines else [])
-    longest = max(_SWEEP_OVERRUN * room // together, _FEWEST_POINTS)
-    groups = [
-        _Group(some, max(_LINE_OVERRUN * room // len(some), _LINE_POINTS), True) for some in pieces
-    ]
+    longest = max(_SWEEP_OVERRUN * budget // (together * width), _FEWEST_POINTS)
+    groups = [_Group(some, max(entries // len(some), _LINE_POINTS), True) for some in pieces]
     return groups + [
         _Group(rest[part], longest, False) for part in even_slices(len(rest), together)
     ]

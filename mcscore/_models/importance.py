@@ -150,7 +150,7 @@ class ImportanceBackend(Backend[WeightedSamples]):
         if "expected" in fields:
             out["expected"] = found.mean[:, -fields["expected"][0] :]
         if "stderr" in fields:
-            weighing = Weighing(both, Request(allowed=queries.allowed), found)
+            weighing = Weighing(both, Request(allowed=queries.allowed), self._mend_ess(found))
             out |= _both_errors(queries, self._stderr(weighing))
         return out | self._second_moments(both, found, queries.allowed, fields)
 
@@ -163,6 +163,12 @@ class ImportanceBackend(Backend[WeightedSamples]):
         if "covariance" in fields:
             out["covariance"] = self.distribution.scatter(exponents, about_mean, np.arange(d))
         return out
+
+    def _mend_ess(self, found: Averages) -> Averages:
+        """Set the ESS of a row that comes twice to just 2, or rounding could void its error."""
+        slack = min(10 * self.sums.settings.rtol, 1e-3)
+        found.ess[np.abs(found.ess / LEAST_ESS - 1) < slack] = LEAST_ESS
+        return found
 
     def _stderr(self, queries: Weighing) -> Array:
         d, (exponents, request, found) = self.d, queries
@@ -266,6 +272,7 @@ class ImportanceBackend(Backend[WeightedSamples]):
         out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
         level = _log_normal(queries, noise.anchor)
         if "stderr" in fields:
+            out["ess"] = self._mend_ess(found).ess
             out |= _both_errors(
                 queries, self._swept_stderr(weighing._replace(request=request), noise, found)
             )
@@ -285,7 +292,9 @@ class ImportanceBackend(Backend[WeightedSamples]):
     def _stderr_under(self, tilt: Weighing, noise: Exponents) -> Array:
         both = add(noise, tilt.exponents, self.sums.bulk)
         request = tilt.request.select(np.zeros(len(both.curvature), int))._replace(ess=True)
-        return self._stderr(Weighing(both, request, self.sums.average(both, request)))
+        return self._stderr(
+            Weighing(both, request, self._mend_ess(self.sums.average(both, request)))
+        )
 
     def width(self, sigma: Array, fields: Collection[str]) -> int:
         if not (sigma.all() or {"denoised", "derivative"}.issuperset(fields)):

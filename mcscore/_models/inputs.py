@@ -89,7 +89,7 @@ def log_ratios(backend: Backend, name: str, log_ratio: Any) -> Any:
         by_chain = math.prod(log_ratio.shape[-2:]) == count
         hint = f". Join chain and draw with .reshape(-1, {count})" * by_chain
         raise ValueError(
-            f"log_ratio must have shape ({count},), one for each sample, or (tilts, {count}); "
+            f"log_ratio must have shape ({count},), one for each sample, or tilts + ({count},); "
             f"found {log_ratio.shape}{hint}"
         )
     return log_ratio

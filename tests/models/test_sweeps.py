@@ -82,6 +82,14 @@ def test_errors_are_those_of_evaluate(kind, rng):
     assert_allclose(found.stderr[2, 0], wanted, rtol=1e-3 if kind == "float32" else 1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_row_that_comes_twice_has_an_error(dtype, rng):
+    x, v = rng.standard_normal((2000, 10)), np.outer(np.linspace(-1, 1, 64), np.eye(10)[0])
+    model = ScoreEstimator(x.repeat(2, axis=0), chains=False, dtype=dtype)
+    found = model.sweep(x[:48], 0.1, v=v, stderr=True)
+    assert (found.ess >= 2).all() and np.isfinite(found.stderr).all()
+
+
 def test_errors_warn_of_rows_in_order(rng):
     with pytest.warns(ReliabilityWarning, match="order"):
         ScoreEstimator(rng.standard_normal(400).repeat(9)).sweep([0.0], 0.5, stderr=True)

@@ -1,5 +1,6 @@
 """Sweeps along lines, against the plain sum in extended precision."""
 
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -55,6 +56,10 @@ def families(x, rng):
         "powers": {"log_ratio": powers},
         "powers, each with its own constant": {"log_ratio": powers + rng.normal(0, 50, (40, 1))},
         "powers, with a bound": {"log_ratio": np.where(x[:, 2] > -1, powers, -np.inf)},
+        "powers, with a huge number for a bound": {
+            "log_ratio": np.where(x[:, 2] < x[0, 2], powers, -1e30)
+        },
+        "powers for much data": {"log_ratio": (1 + t[:, None] / 2) * (likelihood - 1e5)},
         "powers and v": {"log_ratio": powers, "v": np.outer(t, e)},
         "one log ratio, and s": {"log_ratio": likelihood, "s": (1 + t) / 4},
         "a rare event": {"log_ratio": np.outer(t, x[:, 0] > 3)},
@@ -170,3 +175,17 @@ def test_a_tilted_model_of_stored_pixels(routes, rng):
     found = model.sweep(u, 0.95, v=v)
     assert on_lines(routes) == 40 * 12
     assert_allclose(found.denoised[7, 0], model.tilt(v[7]).denoise(u, 0.95), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("d", "points", "tilts"), [(1, 100, 20_000), (2, 2000, 1024), (20, 600, 300)]
+)
+def test_working_memory_does_not_grow_with_a_line(d, points, tilts, routes, rng):
+    x, v = rng.standard_normal((2000, d)), np.outer(np.linspace(-1, 1, tilts), np.eye(d)[0])
+    model = ScoreEstimator(x, threads=1)
+    model.sweep(x[:points], 0.9, v=v[:200])
+    tracemalloc.start()
+    found = model.sweep(x[:points], 0.9, v=v)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert on_lines(routes) >= found.ess.size and peak - held < 16e6

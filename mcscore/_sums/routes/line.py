@@ -22,6 +22,10 @@ from .tasks import count_segments, run_segments
 _POWERS = range(3, 13)
 # The samples that are sorted at once, and those at which log ratios show a tilt's place.
 _SLAB, _PROBES = 2**17, 64
+# A log ratio this far under the others stands for −inf, and would round them away.
+_NO_WEIGHT = 1e6
+# Each segment's results count this many times over, since a line's are the largest there are.
+_THRIFT = 8
 # A standard error needs fewer digits than the mean that it describes.
 _LOOSER_FOR_ERRORS = 1e3
 # To begin a call; to sort one sample; and to check one log ratio at it.
@@ -63,7 +67,7 @@ class Line(Sweep):
             even = np.linspace(0, self.store.count - 1, _PROBES).astype(int)
             probes = np.append(even, [change.argmin(), change.argmax()])
             logs = np.array([self.ratio(tilt, probes) for tilt in range(self.count)])
-            logs = logs[:, np.isfinite(logs).all(axis=0)]
+            logs = logs[:, (logs > logs.max(axis=1, keepdims=True) - _NO_WEIGHT).all(axis=0)]
             columns.append(logs - logs[:, :1])
         return np.column_stack(columns)
 
@@ -196,7 +200,7 @@ class Line(Sweep):
         half = self._half_width(powers)
         bins, line = self._bins(positions, logs, y, half), self._line(powers, half)
         lanes = lanes_for(self.dtype.itemsize)
-        blocks, numbers = math.ceil(size / lanes), self.count * size * self.width
+        blocks, numbers = math.ceil(size / lanes), _THRIFT * self.count * size * (self.width + 3)
         segments = count_segments(2 * blocks, lanes * point_ns / 4, len(bins.middles), numbers)
 
         def task(out: Averages, start: int, stop: int) -> None:

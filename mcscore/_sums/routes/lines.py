@@ -22,7 +22,7 @@ _FEWEST_TILTS = 8
 _SHORTEST_NS, _CLEARLY = 2e7, 1.3
 # The directions that are tried from each of a few tilts. A grid has a diagonal too.
 _DIRECTIONS = 3
-_SAME_ANGLE, _SAME_OFFSET = 1e-9, 1e-12
+_SAME_ANGLE, _SAME_OFFSET, _MOST_SLACK = 1e-5, 1e-12, 1e-5
 
 
 def find_lines(
@@ -68,17 +68,17 @@ def _worthwhile(
         places = Line(call(np.s_[:])).coordinates()
         # Points on a line stay on one in any plane, and in a random plane no others join them.
         plane = np.random.default_rng(0).standard_normal((places.shape[1], 2))
-        lines = collinear((places @ plane).view(complex)[:, 0])
+        lines = collinear((places @ plane).view(complex)[:, 0], min(settings.rtol, _MOST_SLACK))
     return shard.store.first_row, list(filter(pays, lines))
 
 
-def collinear(points: Array) -> list[Array]:
+def collinear(points: Array, slack: float = 0) -> list[Array]:
     """Give the numbers of the complex points on each long line, finding parallel ones together."""
     left, lines = np.flatnonzero(np.isfinite(points)), []
     while len(left) >= _FEWEST_TILTS:
         z = points[left]
         directions = [way for at in (0, len(z) // 2, -1) for way in _commonest(z - z[at])]
-        sets = [_parallel(z, direction) for direction in directions]
+        sets = [_parallel(z, direction, slack) for direction in directions]
         best = max(
             sets, key=lambda found: sum(len(line) - _FEWEST_TILTS + 1 for line in found), default=[]
         )
@@ -96,9 +96,9 @@ def _commonest(offsets: Array) -> list[complex]:
     return [np.exp(1j * np.angle(each[np.abs(each).argmax()])) for each in some]
 
 
-def _parallel(z: Array, direction: complex) -> list[Array]:
+def _parallel(z: Array, direction: complex, slack: float) -> list[Array]:
     turned = z / direction
-    runs = _runs(turned.imag, _SAME_OFFSET * np.abs(z).max(), _FEWEST_TILTS)
+    runs = _runs(turned.imag, slack + _SAME_OFFSET * np.abs(z).max(), _FEWEST_TILTS)
     return [run[turned.real[run].argsort(kind="stable")] for run in runs]
 
 
