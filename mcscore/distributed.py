@@ -37,7 +37,7 @@ from ._validation.checks import (
     check_one_each,
     check_some_weight,
 )
-from ._validation.labels import check_names, own_log_weights, unlabel
+from ._validation.labels import own_log_weights, unlabel
 
 __all__ = ["ShardedEstimator"]
 
@@ -92,20 +92,21 @@ class ShardedEstimator(SampleModel):
     ) -> None:
         client, units = client or current_client(), check_units(scale, shift)
         with client.as_current():
-            given, (values, own_names, rows) = samples, unlabel("samples", samples)
-            samples = with_known_sizes(values, client)
+            given, found = samples, unlabel("samples", samples)
+            samples = with_known_sizes(found.values, client)
             check_sample_shape(samples.shape, None)
-            own = Labels(samples.shape[1:], own_names, rows)
-            origin = origin_of(given, chains, own, len(samples))
+            labels = Labels.of(given, found._replace(values=samples), names)
+            origin = origin_of(given, chains, labels, len(samples))
         if weights is None and log_weights is None:
             log_weights = own_log_weights(given)
-        labels = own._replace(names=check_names(own_names if names is None else names, own.event))
         sizes, gradients = samples.chunks[0], grad_log_p is not None
 
         def beside(name: str, value: Any, columns: bool = False) -> da.Array | None:
             if value is None:
                 return None
-            array = with_known_sizes(align(name, value, own, rows=0, columns=columns)[0], client)
+            with client.as_current():
+                value = align(name, value, labels, rows=0, columns=columns).values
+            array = with_known_sizes(value, client)
             if columns:
                 check_sample_shape(samples.shape, array.shape)
             else:
@@ -115,7 +116,7 @@ class ShardedEstimator(SampleModel):
         arrays = [cut_like(samples, sizes), beside("weights", weights)]
         arrays += [beside("log_weights", log_weights), beside("grad_log_p", grad_log_p, True)]
         settings = resolve_settings(
-            max(sizes), math.prod(own.event), gradients, method, rtol, dtype
+            max(sizes), math.prod(labels.event), gradients, method, rtol, dtype
         )
         top = 0.0
         if weights is not None or log_weights is not None:

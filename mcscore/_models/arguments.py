@@ -83,9 +83,11 @@ def origin_of(samples: Any, chains: Any, labels: Labels, count: int) -> Origin:
     """Say how samples were drawn, from the argument ``chains`` or else from their own labels."""
     if chains is False:
         return Origin(independent=True, diverged=divergences(samples))
-    codes, draws = (level_codes(labels.rows, level) for level in ("chain", "draw"))
-    if chains is not None:
+    if chains is None:
+        codes = level_codes(labels.rows, "chain")
+    else:
         codes = chain_codes(align("chains", chains, labels, rows=0).values, count)
+    draws = None if codes is None else level_codes(labels.rows, "draw")
     # Labels that start again within a chain, as those of joined runs do, give no order.
     if codes is not None and draws is not None and not _distinct(codes, draws):
         draws = None

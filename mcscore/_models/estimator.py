@@ -31,7 +31,7 @@ from .._validation.checks import (
     positive_number,
     whole_number,
 )
-from .._validation.labels import Labelled, check_names, own_log_weights, unlabel
+from .._validation.labels import Labelled, own_log_weights, unlabel
 from .._validation.reliability import ReliabilityWarning
 from . import inputs, pooled
 from .agreement import disagreement
@@ -115,26 +115,26 @@ class ScoreEstimator(SampleModel):
         names: Sequence[str] | None = None,
         chains: ArrayLike | None = None,
     ) -> None:
-        values, own_names, rows = unlabel("samples", samples)
-        points, units = as_real("samples", values), check_units(scale, shift)
-        own, gradients = Labels(points.shape[1:], own_names, rows), None
+        found, units = unlabel("samples", samples), check_units(scale, shift)
+        points, gradients = as_real("samples", found.values), None
+        check_sample_shape(points.shape, None)
+        labels = Labels.of(samples, found._replace(values=points), names)
         if weights is None and log_weights is None:
             log_weights = own_log_weights(samples)
-        labels = own._replace(names=check_names(own_names if names is None else names, own.event))
         if grad_log_p is not None:
-            gradients = align("grad_log_p", grad_log_p, own, rows=0, columns=True).values
+            gradients = align("grad_log_p", grad_log_p, labels, rows=0, columns=True).values
             gradients = as_real("grad_log_p", gradients)
-        check_sample_shape(points.shape, None if gradients is None else gradients.shape)
-        count, d = len(points), math.prod(own.event)
+            check_sample_shape(points.shape, gradients.shape)
+        count, d = len(points), math.prod(labels.event)
         settings = resolve_settings(count, d, gradients is not None, method, rtol, dtype)
         threads = None if threads is None else whole_number("threads", threads, least=1)
         each = {"weights": weights, "log_weights": log_weights}
-        weights, log_weights = (align(*item, own, rows=0).values for item in each.items())
+        weights, log_weights = (align(*item, labels, rows=0).values for item in each.items())
         logs = as_log_weights(weights, log_weights, count)
         logs -= check_some_weight(logs.max())
         store, present = weighted_store(points, gradients, logs, units, copy)
         sums = LocalSums(Shard(store, present, threads), settings).prepare()
-        origin = origin_of(samples, chains, own, count)
+        origin = origin_of(samples, chains, labels, count)
         self._start(sums, count, labels, origin, gradients is not None, units)
 
     @classmethod
@@ -249,14 +249,13 @@ class ScoreEstimator(SampleModel):
             raise ValueError(
                 "from_tilts finds the weights itself; leave out weights and log_weights"
             )
-        joined, drawn, bounds = pooled.join_sets(samples, options.pop("chains", None))
-        event, given = joined.values.shape[1:], options.pop("names", None)
-        names = check_names(joined.names if given is None else given, event)
+        chains, given = options.pop("chains", None), options.pop("names", None)
+        joined, labels, drawn, bounds = pooled.join_sets(samples, chains, given)
         units = check_units(options.get("scale", 1), options.get("shift", 0))
-        sets = pooled.tilts_of_sets(bounds, v, s, log_ratio, Labels(event, names))
-        x, logs, origin = pooled.pool_sets(joined.values, drawn, sets, units)
-        options |= {"names": names, "copy": False}
-        return cls(Labelled(x, joined.names), log_weights=logs, **options)._drawn_as(origin)
+        sets = pooled.tilts_of_sets(bounds, v, s, log_ratio, labels)
+        x, logs, origin = pooled.pool_sets(joined, drawn, sets, units)
+        options |= {"names": labels.names, "copy": False}
+        return cls(Labelled(x, labels.columns), log_weights=logs, **options)._drawn_as(origin)
 
     def extend(
         self,

@@ -10,7 +10,7 @@ from .._sums.allowed import Allowed
 from .._tilts.observation import Observation, check_observation
 from .._tilts.tilts import Tilts
 from .._validation import shapes
-from .._validation.alignment import Labels, align
+from .._validation.alignment import Labels, align, readings
 from .._validation.checks import as_real, row_numbers
 from .._validation.labels import Names
 from .backend import Backend
@@ -67,13 +67,15 @@ def observation(backend: Backend, y: Any, noise: Any, mask: Any, matrix: Any) ->
         if mask is not (ordered := by_name(labels, "mask", mask, False)):
             mask = np.asarray(ordered) != 0
         check_units(backend, "y", as_real("y", y))
+    else:
+        y, noise = readings(y, noise, matrix)
     return check_observation(y, noise, mask, by_name(labels, "matrix", matrix, 0), labels.event)
 
 
 def with_quantities(backend: Backend, of: Any) -> tuple[Backend, Names]:
     """Give a backend that has the quantities too, and a name for each."""
     rows = backend.rows("of")
-    values, names, _ = align("of", of, backend.labels._replace(names=None), rows=0, columns=True)
+    values, names, _ = align("of", of, Labels((), rows=backend.labels.rows), rows=0, columns=True)
     values = rows.as_array("of", values)
     unnamed = (f"of[{j}]" for j in range(math.prod(values.shape[1:])))
     return rows.with_quantities(values), names or tuple(unnamed)

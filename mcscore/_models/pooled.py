@@ -20,7 +20,7 @@ from .._tilts.weighted import WeightedSamples
 from .._validation import shapes
 from .._validation.alignment import Labels, align
 from .._validation.checks import as_real, check_finite, check_logs, first_offender
-from .._validation.labels import Labelled, chain_codes, own_log_weights, unlabel
+from .._validation.labels import chain_codes, given_names, own_log_weights, unlabel
 from .arguments import origin_of, weighted_store
 from .inputs import by_name
 
@@ -33,18 +33,22 @@ class Pooled(NamedTuple):
     origin: Origin
 
 
-def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Origin, Array]:
-    """Lay sets end to end, keeping their chains apart. Also give their origin and bounds."""
+def join_sets(sets: Any, chains: Any, given: Any) -> tuple[Array, Labels, Origin, Array]:
+    """Lay sets end to end, keeping their chains apart. Add their labels, origin and bounds."""
     if not isinstance(sets, Sequence) and not hasattr(sets, "__array_interface__") or not len(sets):
         raise ValueError("samples must be a list with a set of samples for each tilt")
     parts = [unlabel(f"set {k}", one) for k, one in enumerate(sets)]
-    arrays, names = [], parts[0].names
+    arrays, event = [], np.shape(parts[0].values)[1:]
+    first, names = next(((k, p.names) for k, p in enumerate(parts) if p.names), (0, None))
+    given = given_names(sets[0], parts[0].names if given is None else given, event)
+    # A first set with no names of its own is in the order of those given.
+    columns = given if first and given and set(given) == set(names or ()) else names
+    like = Labels(event, given, None, columns)
     for k, part in enumerate(parts):
         if names and part.names and set(part.names) != set(names):
-            raise ValueError(f"set {k} has the names {part.names}, but set 0 has {names}")
+            raise ValueError(f"set {k} has the names {part.names}, but set {first} has {names}")
         if own_log_weights(sets[k]) is not None:
             raise ValueError(f"set {k} has weights, which pooling cannot use; resample it first")
-        like = Labels(np.shape(parts[0].values)[1:], names)
         values = align(f"set {k}", part, like, rows=0, columns=True).values
         arrays.append(check_finite(f"set {k}", as_real(f"set {k}", values)))
         if (
@@ -67,7 +71,7 @@ def join_sets(sets: Any, chains: Any) -> tuple[Labelled, Origin, Array]:
     ]
     joined = Chains.joined([origin.chains for origin in origins], sizes)
     origin = Origin(joined, independent=chains is False, diverged=sum(o.diverged for o in origins))
-    return Labelled(np.concatenate(arrays), names), origin, bounds
+    return np.concatenate(arrays), like, origin, bounds
 
 
 def tilts_of_sets(bounds: Array, v: Any, s: Any, log_ratio: Any, labels: Labels) -> Sets:

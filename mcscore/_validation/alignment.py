@@ -7,7 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .checks import as_real, listing
-from .labels import Labelled, Names, is_a, is_table, places, unlabel
+from .labels import (
+    Labelled,
+    Names,
+    Rows,
+    coordinate_names,
+    given_names,
+    is_a,
+    is_table,
+    places,
+    rows_first,
+    unlabel,
+)
+from .rows import in_order, with_excerpt
 
 
 class Labels(NamedTuple):
@@ -15,7 +27,16 @@ class Labels(NamedTuple):
 
     event: tuple[int, ...]
     names: Names | None = None
-    rows: Any = None  # a pandas index
+    rows: Rows | None = None
+    columns: Names | None = None  # the samples' own labels, which other names may have replaced
+
+    @classmethod
+    def of(cls, given: Any, found: Labelled, names: Any) -> "Labels":
+        """Take the samples as they were given and as an array with its labels, and any names."""
+        event = found.values.shape[1:]
+        names = given_names(given, found.names if names is None else names, event)
+        rows = with_excerpt(found.rows, found.values)
+        return cls(event, names, rows, found.names or coordinate_names(given))
 
 
 def align(
@@ -48,21 +69,50 @@ def align(
     if rows is None:
         found = _named(name, value, labels)
     elif rows == 0:
-        found = _by_label(name, unlabel(name, value, flat=columns), labels.rows)
+        found = in_order(name, unlabel(name, value, flat=columns), labels.rows)
+        own = coordinate_names(value) if columns and (labels.names or labels.columns) else None
+        if own and set(own) in (set(labels.columns or ()), set(labels.names or ())):
+            found = Labelled(found.values.reshape(len(value), -1), own)
     elif isinstance(value, list | tuple) and value and all(map(_has_rows, value)):
         return Labelled([align(name, each, labels, rows=-1).values for each in value])
     else:
-        found = unlabel(name, value.T if is_table(value) else value, flat=False)
-        if found.rows is not None:
-            values = _by_label(name, found, labels.rows).values
+        found = unlabel(name, first := rows_first(value), flat=False)
+        if found.rows is not None or first is not value:
+            values = in_order(name, found, labels.rows).values
             return Labelled(np.moveaxis(_as_array(name, values), 0, -1))
-    if not (columns and labels.names) or found.names is None:
+    if not columns or found.names is None:
+        return found
+    if not isinstance(value, Mapping) and _like_the_samples(found.names, labels, rows == 0):
+        return Labelled(_by_name(name, found, labels._replace(names=labels.columns), rest))
+    if not labels.names:
         return found
     # Labels that have nothing to do with the names mean positions. Otherwise one is mistyped.
-    related = set(map(_loosely, found.names)) & set(map(_loosely, labels.names))
-    if not (related or isinstance(value, Mapping)):
+    if not (_related(found.names, labels.names) or isinstance(value, Mapping)):
         return found._replace(names=None)
     return found._replace(values=_by_name(name, found, labels, rest))
+
+
+def readings(y: Any, noise: Any, matrix: Any) -> tuple[Any, Any]:
+    """Put readings and their noise in the order of a matrix's rows, or else in that of ``y``."""
+    owner, rows = "matrix", unlabel("matrix", matrix).rows
+    if rows is None:
+        owner, rows = "y", unlabel("y", y).rows
+    y, noise = (in_order(k, unlabel(k, v), rows, owner)[0] for k, v in [("y", y), ("noise", noise)])
+    return y, noise
+
+
+def _like_the_samples(own: Names, labels: Labels, has_rows: bool) -> bool:
+    """Say whether an argument has the samples' own labels, where the model has other names."""
+    if labels.columns in (None, labels.names):
+        return False
+    same, named = set(own) == set(labels.columns or ()), _related(own, labels.names)
+    if has_rows:
+        return same or (not named and _related(own, labels.columns))
+    return same and not named
+
+
+def _related(own: Names, names: Names | None) -> bool:
+    return bool(set(map(_loosely, own)) & set(map(_loosely, names or ())))
 
 
 def _has_rows(value: Any) -> bool:
@@ -75,35 +125,6 @@ def _loosely(name: str) -> str:
 
 def _as_array(name: str, values: Any) -> Any:
     return values if is_a(values, "dask.array", "Array") else as_real(name, values)
-
-
-def _by_label(name: str, found: Labelled, rows: Any) -> Labelled:
-    """Put rows in the order of the samples', if both have labels."""
-    own = found.rows
-    if own is None or rows is None or len(own) != len(rows) or own.equals(rows):
-        return found
-    order = np.full(1, -1)
-    if own.is_unique and rows.is_unique and own.nlevels == rows.nlevels:
-        order = own.get_indexer(rows)
-    if order.min() < 0:
-        if "chain" not in own.names or own.names != rows.names:
-            return found  # labels of another kind say nothing of these rows
-        raise ValueError(
-            f"{name} has other chains or draws than the samples; select the same ones, or pass "
-            "a NumPy array to match rows by position"
-        )
-    if _numbered(own) or _numbered(rows):
-        raise ValueError(
-            f"the index of {name} is in another order than the samples', and one of the two only "
-            "counts rows; sort both by their index, or pass a NumPy array to match by position"
-        )
-    values = found.values.iloc if is_table(found.values) else found.values
-    return found._replace(values=values[order], rows=rows)
-
-
-def _numbered(index: Any) -> bool:
-    """Say whether an index is pandas' own, which a new table has whatever its rows are."""
-    return index.name is None and is_a(index, "pandas", "RangeIndex") and index.step == 1
 
 
 def _by_coordinates(value: Any, names: Names) -> Labelled:
@@ -131,8 +152,9 @@ def _by_coordinates(value: Any, names: Names) -> Labelled:
 
 def _named(name: str, value: Any, labels: Labels) -> Labelled:
     """Give the names in a dict, a table or a DataArray, and its values with those last."""
-    if is_a(value, "xarray", "DataArray") and labels.names:
-        return _by_coordinates(value, labels.names)
+    if is_a(value, "xarray", "DataArray"):
+        each = (_by_coordinates(value, names) for names in (labels.names, labels.columns) if names)
+        return next((found for found in each if found.names), Labelled(value))
     if is_a(value, "pandas", "Series"):
         return Labelled(value, tuple(map(str, value.index)) if value.index.is_unique else None)
     if is_table(value) or is_a(value, "polars", "DataFrame"):

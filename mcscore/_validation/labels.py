@@ -3,6 +3,7 @@
 import itertools
 import math
 import numbers
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -25,12 +26,21 @@ _LEVELS = {
 }
 
 
+class Rows(NamedTuple):
+    """What a container knows its rows by."""
+
+    index: Any = None  # its own, from pandas or Dask
+    draws: Any = None  # a pandas index with the levels chain and draw, or one of them
+    counted: tuple[str, ...] = ()  # those levels that had no coordinate, and only count
+    excerpt: Any = None  # some of the samples, in an estimator's
+
+
 class Labelled(NamedTuple):
     """An array, and what its container says about it."""
 
     values: Any  # (N,) + event
     names: Names | None = None
-    rows: Any = None  # a pandas index
+    rows: Rows | None = None
 
 
 def unlabel(name: str, value: Any, flat: bool = True) -> Labelled:
@@ -38,25 +48,16 @@ def unlabel(name: str, value: Any, flat: bool = True) -> Labelled:
 
     Unless ``flat``, a lone variable keeps its other axes.
     """
-    if is_table(value):
-        if keys := _label_columns(value):
-            value = value.rename(columns=keys).set_index(
-                [*keys.values()], append=_has_levels(value)
-            )
-        return Labelled(value, column_names(value), _draws_first(value.index))
-    if is_a(value, "dask.dataframe", "DataFrame", "Series"):
-        rows = None
-        if keys := _label_columns(value):
-            rows = unlabel(name, value[list(keys)].compute()).rows
-            value = value.drop(columns=list(keys))
-        return Labelled(value.to_dask_array(), column_names(value), rows)
-    if is_a(value, "polars", "DataFrame"):
-        return unlabel(name, _pandas_frame(value))
+    if _is_frame(value):
+        table, index = (_pandas_frame(value), None) if _is_polars(value) else (value, value.index)
+        labels = _label_columns(table)
+        table = table.drop(columns=list(labels)) if labels else table
+        values = table if is_table(table) else table.to_dask_array()
+        return Labelled(values, column_names(table), Rows(index, _draws(value, labels)))
     if is_a(value, "xarray", "DataArray"):
         if not (rows := _draw_dimensions(value)):
-            return Labelled(
-                value.data, None, value.indexes.get(value.dims[0]) if value.ndim == 1 else None
-            )
+            index = value.indexes.get(value.dims[0]) if value.ndim else None
+            return Labelled(value.data, None, None if index is None else Rows(index))
         variables = {"x" if value.name is None else value.name: value}
         if not flat or rows == value.dims[:1]:  # its first axis counts the samples already
             return _variable(name, str(*variables), value)
@@ -72,7 +73,7 @@ def unlabel(name: str, value: Any, flat: bool = True) -> Labelled:
         raise ValueError(f"{name} has no variables")
     parts = [_variable(name, str(key), variable) for key, variable in variables.items()]
     names = tuple(own for part in parts for own in part.names or ())
-    columns = [part.values.reshape(len(part.rows), len(part.names or ())) for part in parts]
+    columns = [part.values.reshape(len(part.values), len(part.names or ())) for part in parts]
     return Labelled(np.hstack(columns), names, parts[0].rows)
 
 
@@ -83,12 +84,20 @@ def column_names(frame: Any) -> Names | None:
     return None if numbered or len(set(map(str, labels))) < len(labels) else tuple(map(str, labels))
 
 
+def given_names(samples: Any, names: Any, event: tuple[int, ...]) -> Names | None:
+    """Check ``names``, which may cover a table's columns of labels too."""
+    if names is not None and _is_frame(samples) and len(samples.shape) == 2:
+        columns, names = list(samples.columns), _as_names(names)
+        if len(names) == len(columns) > math.prod(event):
+            names = [name for name, key in zip(names, columns, strict=True) if key not in _LEVELS]
+    return check_names(names, event)
+
+
 def check_names(names: Any, event: tuple[int, ...]) -> Names | None:
     """Give a distinct name for each coordinate, or None."""
     if names is None:
         return None
-    names = (names,) if isinstance(names, str) or not np.iterable(names) else names
-    names = tuple(map(str, names))
+    names = _as_names(names)
     if len(names) != math.prod(event):
         raise ValueError(
             f"names must have {math.prod(event)}, one for each coordinate; found {len(names)}"
@@ -96,6 +105,10 @@ def check_names(names: Any, event: tuple[int, ...]) -> Names | None:
     if (most := Counter(names).most_common(1)[0])[1] > 1:
         raise ValueError(f"names must all differ; found {most[0]!r} {most[1]} times")
     return names
+
+
+def _as_names(names: Any) -> Names:
+    return tuple(map(str, (names,) if isinstance(names, str) or not np.iterable(names) else names))
 
 
 def chain_codes(chains: Any, count: int) -> Array:
@@ -110,22 +123,36 @@ def chain_codes(chains: Any, count: int) -> Array:
         raise ValueError("chains must be labels of one kind, with none missing") from None
 
 
-def level_codes(rows: Any, level: str) -> Array | None:
-    """Number the labels in one level of an index, in ascending order, if it has that level."""
-    if rows is None or level not in rows.names:
+def level_codes(rows: Rows | None, level: str) -> Array | None:
+    """Number the rows' chains or draws in ascending order, if they have such labels."""
+    if rows is None or rows.draws is None or level not in rows.draws.names:
         return None
-    return rows.get_level_values(level).factorize(sort=True, use_na_sentinel=False)[0]
+    each = rows.draws.get_level_values(level)
+    codes, labels = each.factorize(sort=True, use_na_sentinel=False)
+    # To pandas, a gap in an index is one more label. In a column it is a missing value.
+    if each.hasnans and level not in getattr(rows.index, "names", ()):
+        raise ValueError(
+            f"row {each.isna().argmax()} of the samples has no {level} label; fill it in, or "
+            "drop the row"
+        )
+    if not all(isinstance(label, str) for label in labels):
+        return codes
+    return np.argsort(sorted(range(len(labels)), key=lambda k: _natural(labels[k])))[codes]
+
+
+def _natural(label: str) -> list[Any]:
+    """Sort text by the numbers in it, so that "9" comes before "10"."""
+    parts = re.split(r"((?:^-)?\d+)", label)
+    return [int(part) if k % 2 else part for k, part in enumerate(parts)]
 
 
 def divergences(samples: Any) -> int:
     """Count the draws that ArviZ's or Stan's own record marks as divergent."""
     if _has_groups(samples) and "sample_stats" in samples:
         return int(np.sum(samples["sample_stats"].get("diverging", 0)))
-    return (
-        int(samples.get("divergent__", np.zeros(0)).sum())
-        if is_a(samples, "pandas", "DataFrame")
-        else 0
-    )
+    if _is_frame(samples) and "divergent__" in getattr(samples, "columns", ()):
+        return int(np.nansum(np.asarray(samples["divergent__"], float)))
+    return 0
 
 
 def own_log_weights(samples: Any) -> Array | None:
@@ -150,6 +177,31 @@ def is_table(value: Any) -> bool:
     return is_a(value, "pandas", "DataFrame", "Series")
 
 
+def _is_polars(value: Any) -> bool:
+    return is_a(value, "polars", "DataFrame")
+
+
+def _is_frame(value: Any) -> bool:
+    lazy = is_a(value, "dask.dataframe", "DataFrame", "Series")
+    return lazy or is_table(value) or _is_polars(value)
+
+
+def coordinate_names(value: Any) -> Names | None:
+    """Name the places after a plain DataArray's first axis, if all those have coordinates."""
+    if not is_a(value, "xarray", "DataArray") or _draw_dimensions(value) or value.ndim < 2:
+        return None
+    if not set(value.dims[1:]) <= set(value.indexes):
+        return None
+    names = tuple(places(value, value.dims[1:]))
+    return names if len(set(names)) == len(names) else None
+
+
+def rows_first(value: Any) -> Any:
+    """Bring forward the last axis of a table or a plain DataArray, where that counts the rows."""
+    plain = is_a(value, "xarray", "DataArray") and value.ndim and not _draw_dimensions(value)
+    return value.transpose(value.dims[-1], ...) if plain else value.T if is_table(value) else value
+
+
 def places(variable: Any, dims: Sequence[Any]) -> Iterator[str]:
     """Name each place along some of an xarray variable's dimensions, as in "Choate,2"."""
     axes = ([*map(str, _along(variable, dim))] for dim in dims)
@@ -161,25 +213,36 @@ def _along(variable: Any, dim: Any) -> Array:
     return coordinates[dim].to_numpy() if dim in coordinates else np.arange(variable.sizes[dim])
 
 
-def _label_columns(frame: Any) -> dict[str, str]:
-    """Give the columns that say which chain and draw a row is, each with its level's name."""
+def _label_columns(frame: Any) -> dict[str, Any]:
+    """Give the columns that say which chain and draw a row is.
+
+    Numbers called chain may be data, such as lengths, unless the draws are numbered too.
+    """
     if frame.ndim == 1 or not frame.columns.is_unique:
         return {}
-    whole = (key for key in _LEVELS if key in frame.columns and frame[key].dtype.kind in "iuO")
-    keys, index = {key: _LEVELS[key] for key in whole}, getattr(frame.index, "names", ())
-    levels = [*keys.values(), *index]
-    return keys if levels.count("chain") == 1 and levels.count("draw") < 2 else {}
+    keys = [key for key in _LEVELS if key in frame.columns]
+    levels = [*map(_LEVELS.get, keys), *getattr(frame.index, "names", ())]
+    if not keys or levels.count("chain") != 1 or levels.count("draw") > 1:
+        return {}
+    table = frame[keys] if is_table(frame) else frame[keys].compute()
+    numeric = [table[key] for key in keys if table[key].dtype.kind in "biuf"]
+    lone = keys == ["chain"] and "draw" not in levels
+    if (lone and numeric) or any((column.dropna().astype(float) % 1).any() for column in numeric):
+        return {}
+    return {key: table[key] for key in keys}
 
 
-def _has_levels(frame: Any) -> bool:
-    return bool(set(_DRAWS) & set(frame.index.names))
-
-
-def _draws_first(index: Any) -> Any:
-    """Keep only the levels chain and draw, in that order, if an index has both."""
-    if tuple(index.names) == _DRAWS or not set(_DRAWS) <= set(index.names):
-        return index
-    return type(index).from_arrays([index.get_level_values(level) for level in _DRAWS])
+def _draws(frame: Any, columns: dict[str, Any]) -> Any:
+    """Give a table's chains and draws as an index, from those columns and from its own levels."""
+    levels = {_LEVELS[key]: column for key, column in columns.items()}
+    if is_table(frame):
+        index = frame.index
+        levels |= {key: index.get_level_values(key) for key in _DRAWS if key in index.names}
+    if ".draw" in levels:
+        levels.setdefault("draw", levels[".draw"])
+    if not (names := [key for key in _DRAWS if key in levels]):
+        return None
+    return sys.modules["pandas"].MultiIndex.from_arrays([levels[k] for k in names], names=names)
 
 
 def _pandas_frame(frame: Any) -> Any:
@@ -212,4 +275,5 @@ def _variable(name: str, key: str, variable: Any) -> Labelled:
         index = indexes.from_product(labels, names=_DRAWS)
     else:
         index = indexes.from_arrays(np.broadcast_arrays(*labels), names=_DRAWS)
-    return Labelled(values.reshape(len(index), *values.shape[len(rows) :]), names, index)
+    known = Rows(index, index, tuple(k for k in _DRAWS if k not in variable.coords))
+    return Labelled(values.reshape(len(index), *values.shape[len(rows) :]), names, known)

@@ -34,7 +34,8 @@ def read_netcdf(path: Path) -> Table:
         raise ValueError(f"{path} is damaged, or is not a NetCDF file") from None
     with tree:
         found = unlabel(str(path), tree["posterior" if "posterior" in tree else "/"].to_dataset())
-        index = found.rows.get_level_values("chain")
+        assert found.rows is not None
+        index = found.rows.draws.get_level_values("chain")
         table = frame_table(str(path), pd.DataFrame(found.values, index, found.names))
         if "sample_stats" in tree and "diverging" in tree["sample_stats"]:
             table.divergent = int(np.nansum(tree["sample_stats"]["diverging"].to_numpy()))

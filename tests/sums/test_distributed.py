@@ -423,6 +423,21 @@ def test_frames_go_by_name(client, rng):
     assert_allclose(weights.compute(), ScoreEstimator(local, log_weights=local.a).log_weights)
 
 
+def test_frames_go_by_their_index(client, rng):
+    import dask.dataframe as dd
+
+    local = pd.DataFrame(rng.standard_normal((2000, 2)), columns=["a", "b"])
+    frame, mean = dd.from_pandas(local, 2), np.average(local, axis=0, weights=np.exp(local.a))
+    with ShardedEstimator(frame, log_weights=frame.sort_values("a").a) as model:
+        assert_allclose(model.summary().mean[0], mean)
+    with ShardedEstimator(frame.sort_values("b"), log_weights=local.a) as model:
+        assert_allclose(model.summary().mean[0], mean)
+    with ShardedEstimator(frame[["a"]]) as model:
+        assert_allclose(model.summary(log_ratio=local.a.iloc[::-1]).mean[0], mean[0])
+        with pytest.raises(ValueError, match="either order"):
+            model.reweight(local.b.iloc[::-1])
+
+
 def test_rows_in_order_and_a_fill(client, rng):
     x = lfilter([0.19**0.5], [1, -0.9], rng.standard_normal((2, 6000))).T
     x[4000] = 1e20
