@@ -55,7 +55,7 @@ class ImportanceBackend(Backend[WeightedSamples]):
 
     def reweighted(self, log_ratio: Any) -> "ImportanceBackend":
         self._check_no_gradients("reweight")
-        return self._on(self.sums.reweighted(log_ratio))
+        return replace(self, distribution=self.distribution.reweighted(log_ratio))
 
     def observed(self, observation: Observation) -> "ImportanceBackend":
         self._check_no_gradients("observe")

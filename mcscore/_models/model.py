@@ -13,6 +13,7 @@ from .._sampling.diffusion import sample_model
 from .._sampling.schedule import Plan
 from .._tilts.mean_matching import solve_for_mean
 from .._tilts.summary import (
+    chain_faults,
     misfit_faults,
     misfits,
     origin_faults,
@@ -463,9 +464,10 @@ class ScoreModel(ABC):
         backend, tilts, _ = inputs.with_tilts(backend, v, s, log_ratio, scores=False)
         last = None if of_names is None else len(of_names)
         rows = summarize(backend.distribution, self.event_shape, tilts, last, levels)
-        believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0))
+        r_hat = np.ravel(rows.pop("failing_r_hat").max(axis=0, initial=0))
+        believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0)) | (r_hat > 0)
         faults = origin_faults(samples := backend.distribution.samples, last)
-        faults += misfit_faults(rows.pop("misfit"))
+        faults += chain_faults(r_hat, of_names or self.names) + misfit_faults(rows.pop("misfit"))
         if doubtful := [name for k, name in enumerate(of_names or ()) if not believed[k]]:
             faults.append(
                 f"too few samples are behind the mean and error of {listing(doubtful)}, "

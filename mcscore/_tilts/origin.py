@@ -19,6 +19,7 @@ class Origin(NamedTuple):
     slow: tuple[int, ...] = ()  # coordinates that a sampler did not mix, the slowest first
     independent: bool = False  # whether the caller said so
     inferred: bool = False  # whether the chains are only the order of the rows
+    walkers: int = 1  # the most interleaved chains that the order of a set's rows shows
     diverged: int = 0  # the draws that the sampler marked so
     mismatch: str = ""  # why the samples seem not to follow the potential that extended them
 

@@ -21,7 +21,7 @@ Self = TypeVar("Self")
 
 _MOST_TILTS_AT_ONCE = 256
 _ROW_FIELDS = ("log_normalizer", "kl", "ess", "pareto_k")
-_COLUMN_FIELDS = ("mean", "std", "stderr", "trusted")
+_COLUMN_FIELDS = ("mean", "std", "stderr", "trusted", "failing_r_hat")
 
 
 class Distribution(Protocol):
@@ -138,8 +138,10 @@ def origin_faults(samples: WeightedSamples | None, last: int | None = None) -> l
         return []
     origin, causes = samples.origin_for(last), []
     if origin.inferred:
+        like = f"those of {origin.walkers:,} interleaved walkers"
+        like = like if origin.walkers > 1 else "a chain's or a sorted table's"
         causes.append(
-            "the rows depend on their order, as a chain's or a sorted table's do, so the errors "
+            f"the rows depend on their order, as {like} do, so the errors "
             "allow for that; give each row's chain with chains= (--chain), or if the rows are "
             "independent pass chains=False (--independent)"
         )
@@ -149,6 +151,18 @@ def origin_faults(samples: WeightedSamples | None, last: int | None = None) -> l
             "the distribution; sample again with smaller steps, or in other variables"
         )
     return causes
+
+
+def chain_faults(failing_r_hat: Array, names: Names | None) -> list[str]:
+    """Say in which values the chains disagree, given their R-hat there and 0 elsewhere."""
+    if not len(failing := np.flatnonzero(failing_r_hat)):
+        return []
+    which = listing([names[k] if names else f"coordinate {k}" for k in failing])
+    return [
+        f"the chains, or their halves, disagree about {which} (R-hat up to "
+        f"{failing_r_hat.max():.3g}), so trusted is False there; run them for longer, or leave "
+        "out their warm-up"
+    ]
 
 
 def warn(causes: Sequence[str], depth: int = 3) -> None:

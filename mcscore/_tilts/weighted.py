@@ -19,11 +19,11 @@ from .._sums.store import Shard
 from .chains import Chains
 from .errors import Errors, Tails, Weighing, all_shares, find_errors, trusted
 from .observation import Observation
-from .order import depends_on_order
+from .order import interleaved, walkers_in
 from .origin import Origin
 from .pooling.errors import with_pooling
 from .quantiles import find_quantiles
-from .r_hat import LARGEST_R_HAT, r_hat
+from .r_hat import r_hat
 from .tilts import TiltMoments, Tilts, linear
 
 # The size of a log total from which its rounding is worth a second pass.
@@ -51,6 +51,7 @@ class WeightedSamples:
     origin: Origin
     v: Array
     s: float = 0.0
+    of_rows: Memo = field(default_factory=Memo)  # which tilts share, and reweightings do not
     memo: Memo = field(default_factory=Memo, init=False)  # so each change starts a new one
 
     @classmethod
@@ -92,7 +93,7 @@ class WeightedSamples:
 
     def reweighted(self, change: Any) -> "WeightedSamples":
         """Give the same tilt with more log weight, as `Sums.reweighted` takes it."""
-        return replace(self, sums=self.sums.reweighted(change))
+        return replace(self, sums=self.sums.reweighted(change), of_rows=Memo())
 
     def misfits(self, tilts: Tilts) -> Array:
         return np.zeros(len(tilts.s), bool)
@@ -194,10 +195,10 @@ class WeightedSamples:
         each = {"mean": errors.mean, "std": np.sqrt(errors.variance), "stderr": errors.stderr}
         each["trusted"] = trusted(errors, found.ess, self.original.rows)
         out = {name: array[:, columns.start : columns.stop] for name, array in each.items()}
-        if (chains := self.origin.chains) is not None:
-            memo = self.memo if last else self.original.memo
-            agreed = memo.once(("R-hat", columns), partial(self._r_hat, chains, columns))
-            out["trusted"] = out["trusted"] & (agreed <= LARGEST_R_HAT)
+        memo = self.memo if last else self.of_rows
+        failing = memo.once(("R-hat", columns), partial(self._failing_r_hat, origin, columns))
+        out["trusted"] = out["trusted"] & (failing == 0)
+        out["failing_r_hat"] = np.broadcast_to(failing, out["trusted"].shape)
         if len(levels):
             pair = find_quantiles(self.sums, weighing, columns, levels, origin)
             out |= dict(zip(QUANTILE_FIELDS, pair, strict=True))
@@ -220,23 +221,22 @@ class WeightedSamples:
         That may show in the coordinates, or in the ``last`` few values.
         """
         origin, original = self.origin, self.original
-        if origin.chains or origin.independent:
+        # One declared chain may still be an ensemble's walkers.
+        lone = origin.chains and len(origin.chains.bounds) == 2 and origin.chains.order is None
+        if origin.independent or (origin.chains and not lone):
             return origin
         bounds = np.array([0, original.rows])
         if origin.pool is not None:
             bounds = self.sums.reduce(origin.pool.row_bounds, itemgetter(0))
-        test = partial(
-            depends_on_order, original.sums, bounds, slice(0, original.sums.box.shape[1])
-        )
-        ordered = original.memo.once("ordered", test)
-        if last and not ordered:
-            test = partial(depends_on_order, self.sums, bounds, slice(-last, None))
-            ordered = self.memo.once("ordered", test)
-        if not ordered:
+        test = partial(walkers_in, original.sums, bounds, slice(0, original.sums.box.shape[1]))
+        walkers = original.memo.once("walkers", test)
+        if last and not (walkers or lone):
+            test = partial(walkers_in, self.sums, bounds, slice(-last, None))
+            walkers = self.memo.once("walkers", test)
+        if not walkers or (lone and walkers == (1,)):
             return origin
-        return origin._replace(
-            chains=original.memo.once(Chains, partial(Chains, bounds)), inferred=True
-        )
+        chains = original.memo.once((Chains, walkers), partial(interleaved, bounds, walkers))
+        return origin._replace(chains=chains, inferred=not lone, walkers=max(walkers))
 
     def times(self, queries: Weighing) -> Array | float:
         """Give the factor by which chains and pooling raise each query's variances, (M, k)."""
@@ -249,12 +249,16 @@ class WeightedSamples:
         known = (plain.stderr > 0) & (plain.stderr < np.inf)
         return np.divide(pooled, plain.stderr, out=np.ones_like(pooled), where=known) ** 2
 
-    def _r_hat(self, chains: Chains, columns: range) -> Array:
-        if self.origin.pool is None:
-            return r_hat(self.sums, chains, columns)
-        bounds = self.sums.reduce(self.origin.pool.row_bounds, itemgetter(0))
-        sets = (chains.between(*ends) for ends in pairwise(bounds))
-        return np.max([r_hat(self.sums, one, columns) for one in sets], axis=0)
+    def _failing_r_hat(self, origin: Origin, columns: range) -> Array:
+        """Give R-hat where the chains of any one set disagree, and 0 elsewhere."""
+        if origin.chains is None or (self.origin.chains is None and origin.walkers == 1):
+            return np.zeros(len(columns))
+        sets = [origin.chains]
+        if origin.pool is not None:
+            bounds = self.sums.reduce(origin.pool.row_bounds, itemgetter(0))
+            sets = [origin.chains.between(*ends) for ends in pairwise(bounds)]
+        each = (r_hat(self.sums, chains, columns) for chains in sets)
+        return np.max([np.where(found.agreed, 0, found.r_hat) for found in each], axis=0)
 
     def _divergences(self, tilts: Tilts, weighing: Weighing, rest: Array) -> tuple[Array, Array]:
         """Give the log normalisers and KL divergences.

@@ -35,7 +35,8 @@ def in_order(name: str, found: Labelled, rows: Rows | None, owner: str = "the sa
         doubtful = samples_count or _counts_rows(indexes[0])
     if order is None:
         return found
-    values = found.values if _is_lazy(found.values) else as_real(name, found.values)
+    lazy = is_a(found.values, "dask.array", "Array")
+    values = found.values.copy().compute_chunk_sizes() if lazy else as_real(name, found.values)
     if doubtful:
         by_position, by_label = _evidence(values, order, rows, samples_count)
         if by_position == by_label:
@@ -51,10 +52,6 @@ def in_order(name: str, found: Labelled, rows: Rows | None, owner: str = "the sa
 
 def _stride(count: int) -> int:
     return math.ceil(count / _MOST_ROWS)
-
-
-def _is_lazy(values: Any) -> bool:
-    return is_a(values, "dask.array", "Array")
 
 
 def _computed(index: Any) -> Any:

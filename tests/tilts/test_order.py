@@ -15,6 +15,7 @@ from mcscore._models.model import backend_of
 from mcscore._tilts.r_hat import r_hat
 
 ORDER = "depend on their order.*chains=.*chains=False"
+R_HAT = "the chains.*disagree about"
 
 
 def chain(rng, *shape, rho=0.95):
@@ -29,7 +30,7 @@ def dense(x, **options):
 
 def repeats(ask, runs=200):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*" + ORDER)
+        warnings.filterwarnings("ignore", f".*({ORDER}|{R_HAT})")
         return [ask(np.random.default_rng(seed)) for seed in range(runs)]
 
 
@@ -96,6 +97,7 @@ def test_pooled_chains_are_covered_and_independent_sets_pass(rng):
         lambda rng: rng.standard_normal((1000, 10)),
         lambda rng: rng.standard_cauchy((300, 2)),
         lambda rng: rng.random((100, 3)) < 0.04,
+        lambda rng: rng.exponential(size=(40, 3)),
     ],
 )
 def test_independent_rows_raise_no_alarm(draw):
@@ -123,14 +125,69 @@ def test_a_chain_with_another_spread_is_not_trusted(factor, expected, rng):
     x = rng.standard_normal((4, 1000))
     x[0] *= factor
     model = dense(x.ravel(), chains=np.arange(4).repeat(1000))
-    assert model.summary().trusted == (factor == 1)
+    with contextlib.nullcontext() if factor == 1 else pytest.warns(ReliabilityWarning, match=R_HAT):
+        assert model.summary().trusted == (factor == 1)
     samples = backend_of(model).distribution
-    found = r_hat(samples.sums, samples.origin.chains, range(1))
+    found = r_hat(samples.sums, samples.origin.chains, range(1)).r_hat
     assert found == pytest.approx(expected, abs=0.01)
     with contextlib.suppress(ImportError):
         import arviz
 
         assert found == pytest.approx(arviz.rhat(x), rel=1e-9)
+
+
+@pytest.mark.parametrize(("steps", "rho", "walkers"), [(100, 0.95, 100), (40, 0.95, 500)])
+def test_many_walkers_are_taken_as_that_many_chains(steps, rho, walkers, rng):
+    def draw(rng):
+        return chain(rng, walkers, steps, rho=rho).T.ravel()
+
+    found = repeats(lambda rng: dense(draw(rng)).summary(), 100)
+    assert np.mean([abs(each.mean) < 1.96 * each.stderr for each in found]) >= 0.88
+    x, labels = draw(rng), np.tile(np.arange(walkers), steps)
+    with pytest.warns(ReliabilityWarning, match=f"{walkers} interleaved walkers"):
+        inferred = dense(x).summary().stderr
+    for chains in (labels, 0 * labels):
+        assert repeats(lambda _, c=chains: dense(x, chains=c).summary().stderr, 1) == [inferred]
+
+
+def test_a_season_in_one_slow_chain_is_not_taken_for_walkers(rng):
+    x = chain(rng, 6000, rho=0.99) + 2 * np.tile(rng.standard_normal(50), 120)
+    assert backend_of(dense(x)).distribution.origin_for().walkers == 1
+
+
+def test_a_short_chain_is_seldom_trusted():
+    found = repeats(lambda rng: dense(chain(rng, 40, rho=0.9)).summary())
+    assert np.mean([each.trusted for each in found]) <= 0.1
+
+
+def test_a_reweighting_leaves_the_verdict_on_its_source_alone(rng):
+    x, labels = rng.standard_normal(4000), np.arange(4).repeat(1000)
+    model = dense(np.where(labels == 0, 0.1 * x, x), chains=labels)
+    for _ in range(2):
+        assert model.reweight(np.where(labels == 0, -np.inf, 0)).summary().trusted
+        with pytest.warns(ReliabilityWarning, match=R_HAT + " coordinate 0 .R-hat up to 1.3"):
+            assert not model.summary().trusted
+
+
+def test_chains_count_by_their_lengths(rng):
+    x = rng.standard_normal(9200)
+    x[6200:9000] *= 0.1
+    with pytest.warns(ReliabilityWarning, match=R_HAT):
+        assert not dense(x, chains=np.arange(9200) // 3000).summary().trusted
+    labels = np.arange(9010) // 3000
+    found = repeats(lambda rng: dense(rng.standard_normal(9010), chains=labels).summary(), 20)
+    assert all(each.trusted for each in found)
+
+
+@pytest.mark.parametrize("fault", [None, "stuck apart", "warm-up"])
+def test_many_short_chains_are_trusted_if_sound(fault):
+    def ask(rng):
+        x = chain(rng, 200, 100, rho=0.8)
+        x[:60] += 2 * (fault == "stuck apart")
+        x += 5 * 0.95 ** np.arange(100) * (fault == "warm-up")
+        return dense(x.ravel(), chains=np.arange(200).repeat(100)).summary().trusted.item()
+
+    assert repeats(ask, 10) == [fault is None] * 10
 
 
 def test_divergences_are_counted(rng):

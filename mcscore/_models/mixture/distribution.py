@@ -15,7 +15,7 @@ from .quantiles import mixture_quantiles
 from .rotations import Rotations
 from .smoothing import Mixture
 
-_DIAGNOSTICS = ("ess", "pareto_k", "trusted")
+_DIAGNOSTICS = ("ess", "pareto_k", "trusted", "failing_r_hat")
 _ERRORS = {"mean": "stderr", "quantiles": "quantile_stderr"}
 # A miss of this many deviations has a square whose rounding shows.
 _FAR = 1e3
@@ -118,6 +118,7 @@ class TiltedMixture:
             return out | {name: found[name] for name in _DIAGNOSTICS}
         out |= {"ess": np.full(len(rows), np.inf), "pareto_k": np.full(len(rows), -np.inf)}
         out |= {"stderr": np.zeros_like(out["mean"]), "trusted": np.ones(out["mean"].shape, bool)}
+        out["failing_r_hat"] = np.zeros_like(out["mean"])
         return out | {"quantile_stderr": np.zeros_like(out["quantiles"])}
 
     def observed(self, observation: Observation) -> "TiltedMixture":
