@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._runtime.types import Array
-from .checks import as_real
-from .labels import Labelled, Rows, is_a
+from .labels import Labelled, Rows, is_a, is_table
 
 # The most rows and coordinates of the samples, and columns of an argument, that are compared.
 _MOST_ROWS, _MOST_COORDINATES, _MOST_COLUMNS = 1024, 256, 8
@@ -35,8 +34,9 @@ def in_order(name: str, found: Labelled, rows: Rows | None, owner: str = "the sa
         doubtful = samples_count or _counts_rows(indexes[0])
     if order is None:
         return found
-    lazy = is_a(found.values, "dask.array", "Array")
-    values = found.values.copy().compute_chunk_sizes() if lazy else as_real(name, found.values)
+    values = found.values.iloc if is_table(found.values) else found.values
+    if is_a(values, "dask.array", "Array"):
+        values = values.copy().compute_chunk_sizes()
     if doubtful:
         by_position, by_label = _evidence(values, order, rows, samples_count)
         if by_position == by_label:
@@ -134,7 +134,9 @@ def _evidence(values: Any, order: Array, rows: Rows, samples_count: bool) -> tup
     x, places = np.asarray(rows.excerpt, float), np.arange(0, len(order), _stride(len(order)))
 
     def depends(own: Array) -> bool:
-        columns = np.asarray(values[own], float).reshape(len(own), -1).T[:_MOST_COLUMNS]
+        columns = np.asarray(values[own]).reshape(len(own), -1).T[:_MOST_COLUMNS]
+        if columns.dtype.kind not in "biuf":
+            return False
         counted = (places if samples_count else own).argsort()
         return any(_depends(y[counted], x[counted]) for y in columns)
 
@@ -152,7 +154,8 @@ def _depends(y: Array, x: Array) -> bool:
     if len(counts) > 2 and (x == y[:, None]).all(axis=0).any():
         return True
     ranks = np.cumsum(counts)[codes]
-    by_chance = 2 * np.mean(ranks * (len(y) - ranks))
+    below = ranks - counts[codes]
+    by_chance = 2 * np.mean(below * (len(y) - below))
 
     def xi(keys: Array) -> Array:
         steps = np.diff(ranks[keys.argsort(axis=0, kind="stable")], axis=0)

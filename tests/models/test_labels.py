@@ -108,6 +108,15 @@ def test_a_shuffled_table_is_matched_with_its_source(samples):
     assert_allclose(found.mean[0], MEAN)
 
 
+def test_events_and_text_go_by_label():
+    event = TABLE.mu > 1
+    assert_allclose(ScoreEstimator(SHUFFLED, weights=event).summary().mean[0], X[event].mean(0))
+    table = POSTERIOR.to_dataframe()
+    runs = pd.Series(list("abc" * 400), table.index).sample(frac=1, random_state=0)
+    found, expected = (ScoreEstimator(table, chains=c) for c in (runs, np.arange(1200) % 3))
+    assert_array_equal(found.summary().stderr, expected.summary().stderr)
+
+
 def test_a_new_table_goes_by_position():
     x, u = SHUFFLED.to_numpy(), [1, 1]
     found = ScoreEstimator(SHUFFLED, log_weights=pd.Series(-(x[:, 0] ** 2))).summary()
