@@ -467,7 +467,8 @@ class ScoreModel(ABC):
         r_hat = np.ravel(rows.pop("failing_r_hat").max(axis=0, initial=0))
         believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0)) | (r_hat > 0)
         faults = origin_faults(samples := backend.distribution.samples, last)
-        faults += chain_faults(r_hat, of_names or self.names) + misfit_faults(rows.pop("misfit"))
+        faults += chain_faults(samples, r_hat, of_names or self.names)
+        faults += misfit_faults(rows.pop("misfit"))
         if doubtful := [name for k, name in enumerate(of_names or ()) if not believed[k]]:
             faults.append(
                 f"too few samples are behind the mean and error of {listing(doubtful)}, "

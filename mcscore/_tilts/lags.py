@@ -16,6 +16,8 @@ _FALSE_ALARMS = 1e-3
 _MANY_PRODUCTS = 2.5
 # The sums over steps of separate walkers vary by less than this times what their values say.
 _SEPARATE = 5
+# Their peak is this many times the mean at shorter lags. Noise puts a slow chain's at any lag.
+_PEAK = 4
 
 
 def clearest_lag(z: Array, tests: int) -> int:
@@ -33,7 +35,9 @@ def clearest_lag(z: Array, tests: int) -> int:
     lag = 1 + int(np.abs(covariances[1 : n // 2 + 1]).argmax())
     if _over(series[lag:] * series[:-lag], _limit(tests * n / 2)):
         steps = z[:, : n - n % lag].reshape(k, -1, lag).sum(axis=2)
-        return lag if (np.einsum("ij,ij->i", steps, steps) <= _SEPARATE * squares).all() else 1
+        separate = (np.einsum("ij,ij->i", steps, steps) <= _SEPARATE * squares).all()
+        peaked = covariances[lag] * (lag - 1) > _PEAK * covariances[1:lag].sum()
+        return lag if separate and peaked else 1
     # Short chains show only in this sharper test of neighbours.
     alike = np.einsum("ij,ij->i", z[:, 1:], z[:, :-1]) * gains**2 > _limit(tests * k) / math.sqrt(n)
     return int(any(_over(own[1:] * own[:-1], _MANY_PRODUCTS) for own in z[alike]))

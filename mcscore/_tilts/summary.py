@@ -153,15 +153,19 @@ def origin_faults(samples: WeightedSamples | None, last: int | None = None) -> l
     return causes
 
 
-def chain_faults(failing_r_hat: Array, names: Names | None) -> list[str]:
+def chain_faults(
+    samples: WeightedSamples | None, failing_r_hat: Array, names: Names | None
+) -> list[str]:
     """Say in which values the chains disagree, given their R-hat there and 0 elsewhere."""
-    if not len(failing := np.flatnonzero(failing_r_hat)):
+    if samples is None or not len(failing := np.flatnonzero(failing_r_hat)):
         return []
     which = listing([names[k] if names else f"coordinate {k}" for k in failing])
+    groups, remedy = "chains, or their halves,", "run them for longer, or leave out their warm-up"
+    if (chains := samples.origin.chains) and not chains.ordered_rows:
+        groups, remedy = "islands of particles", "give from_potential more effort"
     return [
-        f"the chains, or their halves, disagree about {which} (R-hat up to "
-        f"{failing_r_hat.max():.3g}), so trusted is False there; run them for longer, or leave "
-        "out their warm-up"
+        f"the {groups} disagree about {which} (R-hat up to {failing_r_hat.max():.3g}), so trusted "
+        f"is False there; {remedy}"
     ]
 
 

@@ -102,7 +102,9 @@ def test_the_spread_between_islands_reaches_every_error(rng):
         figures.append([*map(np.ravel, pairs), [query.denoised, query.stderr]])
     values, errors = np.transpose(figures, (2, 0, 1))
     assert_allclose(errors.mean(axis=0), values.std(axis=0), rtol=0.3)
-    assert particles(0).summary().trusted.all() and not particles(0.5).summary().trusted.any()
+    assert particles(0).summary().trusted.all()
+    with pytest.warns(ReliabilityWarning, match="islands of particles disagree"):
+        assert not particles(0.5).summary().trusted.any()
 
 
 @pytest.mark.parametrize(

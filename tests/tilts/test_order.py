@@ -155,6 +155,15 @@ def test_a_season_in_one_slow_chain_is_not_taken_for_walkers(rng):
     assert backend_of(dense(x)).distribution.origin_for().walkers == 1
 
 
+@pytest.mark.parametrize("noise", [0.3, 1, 3])
+def test_a_noisy_slow_chain_is_not_taken_for_walkers(noise):
+    def ask(rng):
+        x = chain(rng, 4000, rho=0.999) + noise * rng.standard_normal(4000)
+        return backend_of(dense(x)).distribution.origin_for().walkers
+
+    assert set(repeats(ask, 60)) == {1}
+
+
 def test_a_short_chain_is_seldom_trusted():
     found = repeats(lambda rng: dense(chain(rng, 40, rho=0.9)).summary())
     assert np.mean([each.trusted for each in found]) <= 0.1
