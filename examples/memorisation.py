@@ -126,7 +126,9 @@ def main():
     images, labels = load(arguments)
     low, high = float(images.min()), float(images.max())
     scale, shift = 2 / (high - low), -(high + low) / (high - low)  # to [-1, 1]
-    model = mcscore.ScoreEstimator(images, scale=scale, shift=shift, copy=False, dtype="float32")
+    model = mcscore.ScoreEstimator(
+        images, scale=scale, shift=shift, copy=False, dtype="float32", chains=False
+    )
 
     rows = rng.integers(len(images), size=arguments.queries)
     curves = noise_curves(model, scale * images[rows] + shift, rows, rng)

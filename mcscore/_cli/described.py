@@ -86,7 +86,13 @@ def _with_prior_columns(model: ScoreModel, samples: Samples, grid: Grid) -> tupl
         return model, grid
     x = samples.prior_values[:, others]
     x = _TOO_SMALL_TO_TILT * x / np.abs(x).max(axis=0, initial=np.finfo(float).tiny)
-    model = build_estimator(replace(samples, x=np.hstack([samples.x, x])))
+    model = build_estimator(
+        replace(
+            samples,
+            x=np.hstack([samples.x, x]),
+            names=[*samples.names, *(samples.prior_names[k] for k in others)],
+        )
+    )
     return model, grid._replace(v=np.pad(grid.v, [(0, 0), (0, len(others))]))
 
 
@@ -102,7 +108,11 @@ def _without_rows(samples: Samples, grid: Grid, rows: Any) -> tuple[ScoreModel, 
     """Give a model in which some rows have no weight, on just the coordinates that are tilted."""
     used = list(range(len(samples.names))) if grid.s.any() else grid.tilted or [0]
     logs = np.where(rows, -np.inf, 0.0 if samples.log_weights is None else samples.log_weights)
-    model = build_estimator(replace(samples, x=samples.x[:, used], log_weights=logs))
+    model = build_estimator(
+        replace(
+            samples, x=samples.x[:, used], names=[samples.names[k] for k in used], log_weights=logs
+        )
+    )
     return model, grid._replace(v=grid.v[:, used])
 
 

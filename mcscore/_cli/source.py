@@ -64,6 +64,8 @@ def build_estimator(samples: Samples) -> ScoreModel:
     """Build the model where the samples are."""
     options: dict[str, Any] = {"log_weights": samples.log_weights}
     options["chains"] = False if samples.independent else samples.chains
+    if not samples.image_shape:
+        options["names"] = samples.names
     if isinstance(samples.x, np.ndarray):
         return ScoreEstimator(samples.x, copy=False, **options, **samples.pixel_units())
     from ..distributed import ShardedEstimator

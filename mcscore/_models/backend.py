@@ -87,8 +87,11 @@ class Backend(ABC, Generic[D]):
         """Answer a whole call from its unchecked arguments, if its route can."""
         return None
 
-    def lines(self, tilts: Tilts, size: int, together: int) -> list[Array]:
-        """Give the numbers of tilts that cost less as lines than in groups of ``together``."""
+    def lines(self, tilts: Tilts, size: int, noise: float, together: int) -> list[Array]:
+        """Give the numbers of tilts that cost less as lines than in groups of ``together``.
+
+        There are ``size`` queries, and their largest σ/α is ``noise``.
+        """
         return []
 
     def uncorrected(self) -> "Backend":

@@ -24,9 +24,11 @@ _FEWEST_TILTS, _MOST_TILTS, _TILT_NUMBERS = 8, 128, 4096
 # Points share each tilt's exponentials in turn. A sweep has few working arrays, so larger ones.
 _FEWEST_POINTS, _SWEEP_OVERRUN = 288, 16
 # A line has no tilts' exponentials to share, so it takes many tilts and can do with few points.
-_SHORTEST_LINE, _LINE_POINTS, _LINE_OVERRUN = 32, 48, 24
+_SHORTEST_LINE, _LINE_POINTS, _LINE_OVERRUN = 32, 48, 32
 # The numbers that a tilt and a point have besides their means, such as the ESS.
 _OTHER_NUMBERS = 6
+# Points that leave no lane idle.
+_BLOCK = 24
 
 
 class _Group(NamedTuple):
@@ -145,12 +147,14 @@ def sweep(
     shape, flat = (*tilt_shape, len(sigma), *batch), (count, len(sigma) * size)
     out = _Results(fields, shape, backend.dtype)
     points = check_finite("points", points).reshape(size, backend.d)
-    groups = _groups(backend, tilts, flat[1], backend.width(sigma, fields))
+    with np.errstate(divide="ignore", over="ignore"):
+        noise = (sigma / alpha).max(initial=0)
+    groups = _groups(backend, tilts, flat[1], noise, backend.width(sigma, fields))
     tilt_ess = np.empty(count)
     with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
         for some, longest, line in groups:
             tilt_ess[some], evaluate = backend.prepare_sweep(tilts.select(some), line)
-            for part in even_slices(flat[1], longest):
+            for part in _in_blocks(flat[1], longest):
                 level, point = np.divmod(np.arange(part.start, part.stop), size)
                 queries = Queries(points[point].astype(float), sigma[level], alpha[level])
                 out.fill(flat, (some, part), evaluate(queries, fields))
@@ -160,11 +164,11 @@ def sweep(
     return out.fields() | {"sigma": np.broadcast_to(sigma, shape)}, tilt_ess
 
 
-def _groups(backend: Backend, tilts: Tilts, size: int, width: int) -> list[_Group]:
+def _groups(backend: Backend, tilts: Tilts, size: int, noise: float, width: int) -> list[_Group]:
     """Cut up a sweep of ``size`` queries."""
     count, budget = len(tilts.s), batch_numbers(backend.distribution)
     together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
-    lines = backend.lines(tilts, size, together)
+    lines = backend.lines(tilts, size, noise, together)
     entries = _LINE_OVERRUN * budget // (width + _OTHER_NUMBERS)
     longest_line = max(entries // (2 * _LINE_POINTS), _SHORTEST_LINE)
     pieces = [line[part] for line in lines for part in even_slices(len(line), longest_line)]
@@ -174,3 +178,8 @@ def _groups(backend: Backend, tilts: Tilts, size: int, width: int) -> list[_Grou
     return groups + [
         _Group(rest[part], longest, False) for part in even_slices(len(rest), together)
     ]
+
+
+def _in_blocks(size: int, longest: int) -> list[slice]:
+    parts = even_slices(math.ceil(size / _BLOCK), math.ceil(longest / _BLOCK))
+    return [slice(part.start * _BLOCK, min(part.stop * _BLOCK, size)) for part in parts]

@@ -249,9 +249,9 @@ class ImportanceBackend(Backend[WeightedSamples]):
                 out["score"] = tweedie(queries.u, levels[0], levels[1], denoised)
         return out
 
-    def lines(self, tilts: Tilts, size: int, together: int) -> list[Array]:
+    def lines(self, tilts: Tilts, size: int, noise: float, together: int) -> list[Array]:
         return find_lines(
-            self.sums, self.distribution.exponents(tilts), tilts.ratios, size, together
+            self.sums, self.distribution.exponents(tilts), tilts.ratios, size, noise, together
         )
 
     def prepare_sweep(self, tilts: Tilts, line: bool) -> tuple[Array, Any]:

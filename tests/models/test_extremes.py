@@ -156,9 +156,13 @@ def test_square_matrices_have_a_limit(rng):
 
 def test_gradients_are_summed_in_parts(rng, monkeypatch):
     x = rng.standard_normal((500, 3))
-    whole = ScoreEstimator(x, weights=np.arange(500), grad_log_p=-(x**3)).denoise(x[:5], 0.3)
+    whole = ScoreEstimator(x, weights=np.arange(500), grad_log_p=np.sin(x) / 20 - x).denoise(
+        x[:5], 0.3
+    )
     monkeypatch.setattr("mcscore._models.control_variate._LONGEST_PRODUCT", 900)
-    parts = ScoreEstimator(x, weights=np.arange(500), grad_log_p=-(x**3)).denoise(x[:5], 0.3)
+    parts = ScoreEstimator(x, weights=np.arange(500), grad_log_p=np.sin(x) / 20 - x).denoise(
+        x[:5], 0.3
+    )
     assert_allclose(parts, whole, rtol=1e-12)
 
 

@@ -17,6 +17,8 @@ from .tasks import FEWEST_IN_LANES
 
 # No polynomial saves anything on fewer tilts.
 _FEWEST_TILTS = 8
+# Under this many spreads of noise, few samples have weight, so a tilt adds little to any sweep.
+_SHARP, _FEWEST_WHEN_SHARP = 0.08, 48
 # A shorter sweep would notice the search. And a line must be clearly cheaper, since at low noise
 # the factored sweep skips more of its work.
 _SHORTEST_NS, _CLEARLY = 2e7, 1.3
@@ -26,16 +28,19 @@ _SAME_ANGLE, _SAME_OFFSET, _MOST_SLACK = 1e-5, 1e-12, 1e-5
 
 
 def find_lines(
-    sums: Sums, tilts: Exponents, ratios: Array | None, size: int, together: int
+    sums: Sums, tilts: Exponents, ratios: Array | None, size: int, noise: float, together: int
 ) -> list[Array]:
-    """Give lines, each in order, that beat a factored sweep of ``size`` points by ``together``."""
+    """Give lines, each in order, that beat a factored sweep in groups of ``together`` tilts.
+
+    There are ``size`` points, and their largest σ/α is ``noise``.
+    """
     if (
         len(tilts.curvature) < _FEWEST_TILTS
         or size < FEWEST_IN_LANES
         or not allows(sums.settings, Line)
     ):
         return []
-    on_shard = partial(_worthwhile, sums.settings, tilts, ratios, size, together)
+    on_shard = partial(_worthwhile, sums.settings, tilts, ratios, size, noise, together)
     return sums.reduce(on_shard, partial(max, key=_merit))[1]
 
 
@@ -50,6 +55,7 @@ def _worthwhile(
     tilts: Exponents,
     ratios: Array | None,
     size: int,
+    noise: float,
     together: int,
     shard: Shard,
 ) -> tuple[int, list[Array]]:
@@ -58,6 +64,8 @@ def _worthwhile(
         return Call(shard, settings, size, None, request, select(tilts, some))
 
     def pays(some: Array) -> bool:
+        if len(some) < _FEWEST_WHEN_SHARP and noise < _SHARP * shard.store.spread:
+            return False
         line = Line(call(some))
         return not line.refusal() and _CLEARLY * line.cost() < len(some) * tilt_ns
 
@@ -74,9 +82,13 @@ def _worthwhile(
 
 def collinear(points: Array, slack: float = 0) -> list[Array]:
     """Give the numbers of the complex points on each long line, finding parallel ones together."""
-    left, lines = np.flatnonzero(np.isfinite(points)), []
+    left = np.flatnonzero(np.isfinite(points))
+    lines: list[Array] = []
     while len(left) >= _FEWEST_TILTS:
         z = points[left]
+        whole = _parallel(z, _farthest(z - z[0]), slack)
+        if [len(line) for line in whole] == [len(z)]:
+            return [*lines, left[whole[0]]]
         directions = [way for at in (0, len(z) // 2, -1) for way in _commonest(z - z[at])]
         sets = [_parallel(z, direction, slack) for direction in directions]
         best = max(
@@ -92,8 +104,12 @@ def collinear(points: Array, slack: float = 0) -> list[Array]:
 def _commonest(offsets: Array) -> list[complex]:
     """Give the directions that most of the offsets have."""
     runs = _runs(np.angle(offsets) % np.pi, _SAME_ANGLE, _FEWEST_TILTS - 1)
-    some = (offsets[run] for run in sorted(runs, key=len)[-_DIRECTIONS:])
-    return [np.exp(1j * np.angle(each[np.abs(each).argmax()])) for each in some]
+    return [_farthest(offsets[run]) for run in sorted(runs, key=len)[-_DIRECTIONS:]]
+
+
+def _farthest(offsets: Array) -> complex:
+    """Give the direction of the longest offset, which rounding turns least."""
+    return np.exp(1j * np.angle(offsets[np.abs(offsets).argmax()]))
 
 
 def _parallel(z: Array, direction: complex, slack: float) -> list[Array]:
