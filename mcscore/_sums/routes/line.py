@@ -15,6 +15,7 @@ from ..._runtime.types import Array
 from ..._runtime.vector import LANES, lanes_for
 from ..averages import merge, stack
 from ..exponents import slope_at, value_at
+from ..store import BATCH_NUMBERS
 from .scan import rounding_cutoff, spreads_across, tolerable_cutoff
 from .sweep import PRODUCT_NS, Sweep, factor_ns
 from .tasks import count_segments, run_segments
@@ -134,11 +135,17 @@ class Line(Sweep):
             terms += self._ratio_terms(fit, rows)
 
         def task(start: int, stop: int) -> None:
-            sums.add_line_terms(
-                store.samples, rows.start, fit.pair, np.empty(store.k), terms, start, stop
-            )
+            for part in parts[start:stop]:
+                positions = slice(rows.start + part.start, rows.start + part.stop)
+                gaps = store.points(positions) - fit.pair.anchor[0]
+                terms[:, part] += np.einsum("jk,nk->jn", fit.pair.slope, gaps)
+                if fit.pair.curvature.any():
+                    terms[:, part] -= np.outer(
+                        fit.pair.curvature / 2, np.einsum("nk,nk->n", gaps, gaps)
+                    )
 
-        run(task, len(logs), 10 + store.d, self.threads)
+        parts = even_slices(len(logs), BATCH_NUMBERS // store.d)
+        run(task, len(parts), 2 * BATCH_NUMBERS, self.threads)
         return terms
 
     @cached_property
@@ -204,7 +211,7 @@ class Line(Sweep):
         segments = count_segments(2 * blocks, lanes * point_ns / 4, len(bins.middles), numbers)
 
         def task(out: Averages, start: int, stop: int) -> None:
-            work = sums.workspace(store.d, store.k, self.width, line, self.dtype)
+            work = sums.workspace(store.d, store.k, self.width, line, self.dtype, stop - start)
             sums.line_sums(bins, line, points, work, out, segments, start, stop)
 
         shape = segments, self.count * size, self.width, 0

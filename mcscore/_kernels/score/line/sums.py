@@ -11,7 +11,7 @@ import numpy as np
 
 from ...._runtime.blocks import ROWS, add_outer, fill_rows, load_block
 from ...._runtime.exp import exp2_above
-from ...._runtime.jit import kernel, step, view_step
+from ...._runtime.jit import kernel, step
 from ...._runtime.memory import aligned_zeros
 from ...._runtime.types import Array
 from ...._runtime.vector import (
@@ -29,7 +29,7 @@ from ...._runtime.vector import (
 )
 from ..products import SQUARES, TOTAL, VALUES, add_values
 from ..records import Averages, Exponents
-from ..samples import Samples, exponent_at, read_values, values_at
+from ..samples import Samples, read_values
 from ..sweeps import add_exponents, begin, center_values, write_averages
 
 # The most samples that go together. Their weights and moments' factors fit the first cache.
@@ -38,7 +38,9 @@ TILE = 96
 _DEPTH = 250.0
 _LEAST_TOTAL = 1e-100
 # Sorted samples are scattered in memory, so each is fetched this many turns before its own.
-_AHEAD = 12
+_AHEAD = 24
+# The blocks of points that share the reading of a tile, and the room for their sums.
+_MOST_BLOCKS, _HELD_NUMBERS = 4, 2**17
 
 
 class Bins(NamedTuple):
@@ -62,57 +64,48 @@ class Line(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One thread's working memory."""
+    """One thread's working memory, for a few blocks of points that share each tile."""
 
-    terms: Array  # (parts, 2d + 1, LANES)
-    peaks: Array  # (parts, LANES): the bin's scale
-    exponents: Array  # (parts, TILE, LANES)
-    rows: Array  # (TILE, k): the values as read, if the samples have no table
+    # A tile's samples:
+    rows: Array  # (TILE, k)
     values: Array  # (TILE, width): as y
-    kept: Array  # (TILE,): the rows that have any weight. The next three are for those
     offsets: Array  # (TILE,)
+    # One block's weights at those:
+    exponents: Array  # (parts, TILE, LANES)
+    kept: Array  # (TILE,): the rows that have any. The next two are for those alone
     weights: Array  # (TILE, lanes)
-    panel: Array  # (TILE, lanes): those times a power of the offset
-    moments: Array  # (powers, 2 + width, lanes)
+    panel: Array  # (TILE, lanes): times a power of the offset
     gains: Array  # (2, 2, ROWS, LANES): of the bin's sums and the earlier ones; then their squares
-    tops: Array  # (parts, T, LANES): the scale of each tilt's sums
-    sums: Array  # (parts, 2 + width, T, LANES)
+    # What each block has so far:
+    terms: Array  # (blocks, parts, 2d + 1, LANES)
+    peaks: Array  # (blocks, parts, LANES): the bin's scale
+    live: Array  # (blocks,): the bin's samples that have weight
+    moments: Array  # (blocks, powers, 2 + width, lanes)
+    tops: Array  # (blocks, parts, T, LANES): the scale of each tilt's sums
+    sums: Array  # (blocks, parts, 2 + width, T, LANES)
 
 
-def workspace(d: int, k: int, width: int, line: Line, dtype: np.dtype) -> Work:
+def workspace(d: int, k: int, width: int, line: Line, dtype: np.dtype, blocks: int) -> Work:
     """Make working memory for ``width`` means, of k values in d dimensions."""
-    lanes, (_, powers, tilts), even = (
-        lanes_for(dtype.itemsize),
-        line.series.shape,
-        width + width % 2,
-    )
-    parts = lanes // LANES
+    lanes, (_, powers, tilts) = lanes_for(dtype.itemsize), line.series.shape
+    parts, sums = lanes // LANES, VALUES + width + width % 2
+    blocks = min(blocks, max(_HELD_NUMBERS // (sums * tilts * lanes), 1), _MOST_BLOCKS)
     return Work(
-        aligned_zeros((parts, 2 * d + 1, LANES)),
-        np.empty((parts, LANES)),
-        aligned_zeros((parts, TILE, LANES)),
         np.empty((TILE, k)),
-        np.zeros((TILE, even), dtype),
-        np.empty(TILE, np.int64),
+        np.zeros((TILE, sums - VALUES), dtype),
         np.empty(TILE, dtype),
+        aligned_zeros((parts, TILE, LANES)),
+        np.empty(TILE, np.int64),
         aligned_zeros((TILE, lanes), dtype),
         aligned_zeros((TILE, lanes), dtype),
-        aligned_zeros((powers, VALUES + even, lanes)),
         aligned_zeros((2, 2, ROWS, LANES)),
-        aligned_zeros((parts, tilts, LANES)),
-        aligned_zeros((parts, VALUES + even, tilts, LANES)),
+        aligned_zeros((blocks, parts, 2 * d + 1, LANES)),
+        np.empty((blocks, parts, LANES)),
+        np.zeros(blocks, np.int64),
+        aligned_zeros((blocks, powers, sums, lanes)),
+        aligned_zeros((blocks, parts, tilts, LANES)),
+        aligned_zeros((blocks, parts, sums, tilts, LANES)),
     )
-
-
-@kernel
-def add_line_terms(
-    samples: Samples, first: int, pair: Exponents, spare: Array, out: Array, start: int, stop: int
-) -> None:
-    """Add two exponents to ``out[:, start:stop]``, whose columns start at position ``first``."""
-    for i in range(start, stop):
-        x = values_at(samples, first + i, spare)
-        for j in range(2):
-            out[j, i] += exponent_at(x, pair, j)
 
 
 @kernel
@@ -132,107 +125,117 @@ def line_sums(
     """
     count, lanes, middles = len(points.curvature), work.weights.shape[1], bins.middles
     blocks, tilts = (count + lanes - 1) // lanes, len(out.ess) // (segments * count)
-    for task in range(start, stop):
-        segment, first = task // blocks, task % blocks * lanes
-        for part in range(len(work.peaks)):
-            begin(points, first + part * LANES, work.terms[part], work.peaks[part])
-            for tilt in range(work.tops.shape[1]):
-                store(work.tops, (part, tilt, 0), full(work.tops, -np.inf))
-        last, live = (segment + 1) * len(middles) // segments - 1, 0
+    while start < stop:
+        segment, first = start // blocks, start % blocks * lanes
+        together = min(len(work.live), stop - start, blocks - start % blocks)
+        start += together
+        for point in range(0, together * lanes, LANES):
+            b, part = point // lanes, point % lanes // LANES
+            begin(points, first + point, work.terms[b, part], work.peaks[b, part])
+            for tilt in range(work.tops.shape[2]):
+                store(work.tops, (b, part, tilt, 0), full(work.tops, -np.inf))
+        last = (segment + 1) * len(middles) // segments - 1
         for tile in range(segment * len(middles) // segments, last + 1):
-            _weigh(bins, bins.starts[tile], bins.starts[tile + 1], work)
-            kept = _gather(bins, bins.starts[tile], bins.starts[tile + 1], work)
-            _add_moments(work, kept)
-            live += kept
+            logs = bins.logs[bins.starts[tile] : bins.starts[tile + 1]]
             rise = middles[min(tile + 1, last)] - middles[tile]
-            if rise or tile == last:
-                for part in range(len(work.peaks)):
-                    if live:
-                        _close_bin(line, middles[tile], part, work)
-                    # Under every tilt, some earlier sample is worth this much in the next bin.
-                    store(work.peaks, (part, 0), load(work.peaks, (part, 0)) - rise)
-                live = 0
-        for tilt in range(tilts):
-            for point in range(min(lanes, count - first)):
-                part, lane = point // LANES, point % LANES
+            _read(bins, bins.starts[tile], len(logs), work)
+            for b in range(together):
+                _weigh(logs, work, b)
+                _add_moments(work, b, _gather(len(logs), bins.cutoff, work, b))
+                if rise or tile == last:
+                    _close_bin(line, middles[tile], rise, work, b)
+        for point in range(min(together * lanes, count - first)):
+            b, part, lane = point // lanes, point % lanes // LANES, point % LANES
+            for tilt in range(tilts):
                 at = (segment * tilts + tilt) * count + first + point
-                top, sums = (
-                    work.tops[part, tilt, lane] + line.levels[tilt],
-                    work.sums[part, :, tilt],
-                )
+                top = work.tops[b, part, tilt, lane] + line.levels[tilt]
+                sums = work.sums[b, part, :, tilt]
                 write_averages(bins.samples, sums, lane, top, _LEAST_TOTAL, out, at)
 
 
-@view_step
-def _row(bins: Bins, at: int, spare: Array) -> Array:
-    table = bins.samples.table
-    return table[bins.positions[at]] if len(table) else spare
+@step
+def _read(bins: Bins, start: int, count: int, work: Work) -> None:
+    samples, positions, table = bins.samples, bins.positions, bins.samples.table
+    for i in range(count):
+        x, position = work.rows[i], positions[start + i]
+        if len(table):
+            later = positions[min(start + i + _AHEAD, len(positions) - 1)]
+            for k in range(0, len(x) + 7, 8):
+                prefetch(table, (later, k))
+            for k in range(len(x)):
+                x[k] = table[position, k]
+        else:
+            read_values(samples, position, x)
+        center_values(samples, x, work.values[i])
+        work.offsets[i] = bins.offsets[start + i]
 
 
 @step
-def _weigh(bins: Bins, start: int, stop: int, work: Work) -> None:
+def _weigh(logs: Array, work: Work, b: int) -> None:
     """Find a tile's exponents, and make the bin's moments relative to any new peaks."""
-    table, moments = bins.samples.table, work.moments
-    for at in range(start, start if len(table) else stop):
-        read_values(bins.samples, bins.positions[at], work.rows[at - start])
-    for part in range(len(work.peaks)):
-        peak = previous = load(work.peaks, (part, 0))
-        for at in range(start, stop):
-            later = bins.positions[min(at + _AHEAD, len(bins.positions) - 1)]
-            for k in range(0, table.shape[1] + 7 if len(table) else 0, 8):
-                prefetch(table, (later, k))
-            x, log = _row(bins, at, work.rows[at - start]), full(peak, bins.logs[at])
-            exponent = add_exponents(x, work.terms[part], log)
-            store(work.exponents, (part, at - start, 0), exponent)
+    moments, peaks, rows, exponents = work.moments[b], work.peaks[b], work.rows, work.exponents
+    for part in range(len(peaks)):
+        peak = previous = load(peaks, (part, 0))
+        terms = work.terms[b, part]
+        for i in range(len(logs)):
+            exponent = add_exponents(rows[i], terms, full(peak, logs[i]))
+            store(exponents, (part, i, 0), exponent)
             peak = maximum(exponent, peak)
         if lanes_above(peak, previous):
-            store(work.peaks, (part, 0), peak)
+            store(peaks, (part, 0), peak)
             decay = exp2_above(previous - peak, -_DEPTH)
             for power in range(len(moments)):
                 for k in range(moments.shape[1]):
-                    place, factor = (
-                        (power, k, part * LANES),
-                        decay * decay if k == SQUARES else decay,
-                    )
-                    store(moments, place, load(moments, place) * factor)
+                    at, factor = (power, k, part * LANES), decay * decay if k == SQUARES else decay
+                    store(moments, at, load(moments, at) * factor)
 
 
 @step
-def _gather(bins: Bins, start: int, stop: int, work: Work) -> int:
-    """Pack the samples that have weight at any point, and count them."""
-    count, floor = 0, -bins.cutoff
-    for i in range(stop - start):
-        live = 0
-        for part in range(len(work.peaks)):
-            live |= lanes_above(
-                load(work.exponents, (part, i, 0)) - load(work.peaks, (part, 0)), floor
-            )
-        work.kept[count] = i
-        count += live != 0
-    for part in range(len(work.peaks)):
-        peak = load(work.peaks, (part, 0))
+def _gather(rows: int, cutoff: float, work: Work, b: int) -> int:
+    """Pack the weights of the samples that have any, and count them."""
+    peaks, exponents, kept, weights, count = (
+        work.peaks[b],
+        work.exponents,
+        work.kept,
+        work.weights,
+        0,
+    )
+    last = len(peaks) - 1
+    floor, other = load(peaks, (0, 0)) - cutoff, load(peaks, (last, 0)) - cutoff
+    for i in range(rows):
+        gaps = load(exponents, (0, i, 0)) - floor
+        if last:
+            gaps = maximum(load(exponents, (last, i, 0)) - other, gaps)
+        kept[count] = i
+        count += lanes_above(gaps, -1) != 0
+    for part in range(len(peaks)):
+        peak = load(peaks, (part, 0))
         for j in range(count):
-            exponent = load(work.exponents, (part, work.kept[j], 0))
-            store(work.weights, (j, part * LANES), exp2_above(exponent - peak, floor))
-    for j in range(count):
-        i = work.kept[j]
-        work.offsets[j] = bins.offsets[start + i]
-        center_values(bins.samples, _row(bins, start + i, work.rows[i]), work.values[i])
+            exponent = load(exponents, (part, kept[j], 0))
+            store(weights, (j, part * LANES), exp2_above(exponent - peak, -cutoff))
+    work.live[b] += count
     return count
 
 
 @step
-def _add_moments(work: Work, count: int) -> None:
-    source, panel, kept, values = work.weights, work.panel, work.kept, work.values
-    for power in range(len(work.moments) if count else 0):
-        sums = work.moments[power]
+def _add_moments(work: Work, b: int, count: int) -> None:
+    weights, panel, kept, values, offsets = (
+        work.weights,
+        work.panel,
+        work.kept,
+        work.values,
+        work.offsets,
+    )
+    source = weights
+    for power in range(work.moments.shape[1] if count else 0):
+        sums = work.moments[b, power]
         total = squares = full(panel, 0)
         pair = full(fill_rows(panel, (0, 0), 2), 0)
         for j in range(count):
-            weight = load(source, (j, 0)) * work.offsets[j] if power else load(source, (j, 0))
+            weight = load(source, (j, 0)) * offsets[kept[j]] if power else load(source, (j, 0))
             store(panel, (j, 0), weight)
             total += weight
-            squares = fma(weight, load(work.weights, (j, 0)), squares)
+            squares = fma(weight, load(weights, (j, 0)), squares)
             pair = add_outer(values, (kept[j], 0), 1, weight, pair)
         add_to(sums, (TOTAL, 0), total)
         add_to(sums, (SQUARES, 0), squares)
@@ -242,14 +245,26 @@ def _add_moments(work: Work, count: int) -> None:
 
 
 @step
-def _close_bin(line: Line, middle: float, part: int, work: Work) -> None:
+def _close_bin(line: Line, middle: float, rise: float, work: Work, b: int) -> None:
+    """End a bin, before one whose middle is higher by ``rise``."""
+    for part in range(work.peaks.shape[1]):
+        if work.live[b]:
+            _hand_out(line, middle, work, b, part)
+        # Under every tilt, some earlier sample is worth this much in the next bin.
+        store(work.peaks, (b, part, 0), load(work.peaks, (b, part, 0)) - rise)
+    work.live[b] = 0
+
+
+@step
+def _hand_out(line: Line, middle: float, work: Work, b: int, part: int) -> None:
     """Add a bin's moments to every tilt's sums, and clear them."""
-    moments, sums, gains, lane = work.moments, work.sums[part], work.gains, part * LANES
+    moments, sums, tops = work.moments[b], work.sums[b, part], work.tops[b, part]
+    gains, lane = work.gains, part * LANES
     for first in range(0, sums.shape[1], ROWS):
         for row in range(ROWS):
-            level = load(work.peaks, (part, 0)) + line.steps[first + row] * middle
-            top = load(work.tops, (part, first + row, 0))
-            store(work.tops, (part, first + row, 0), maximum(level, top))
+            level = load(work.peaks, (b, part, 0)) + line.steps[first + row] * middle
+            top = load(tops, (first + row, 0))
+            store(tops, (first + row, 0), maximum(level, top))
             lower = exp2_above(0.0 - abs(level - top), -_DEPTH)
             new, old = (
                 where_positive(level - top, 1.0, lower),
