@@ -38,7 +38,7 @@ def scaling(path):
             ax.loglog(list(cases), seconds, "o-", label=name, lw=2.5 if name == SWEEP else 1.2)
         ax.set_xlabel(label)
     figure.axes[0].set_ylabel("seconds for 128 points, d = 2, build included")
-    figure.axes[0].legend(frameon=False)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=100)
 
 
