@@ -113,9 +113,8 @@ class ImportanceBackend(Backend[WeightedSamples]):
     def estimate(self, queries: Queries, fields: Wanted) -> Fields:
         samples = self.distribution
         if queries.allowed is not None:
-            tilt, log_totals = samples.totals_over(
-                queries.allowed
-            )  # which checks that some are left
+            # This also checks that some rows are left.
+            tilt, log_totals = samples.totals_over(queries.allowed)
         elif "log_density" in fields:
             tilt, log_totals = samples.own_total(exact=samples.has_far_values)
         if not queries.sigma.all():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._kernels.score.factored.sums import CUTOFFS
 from ..._kernels.score.line import sums
 from ..._kernels.score.records import Averages, Exponents
 from ..._runtime.blocks import ROWS
@@ -31,8 +32,6 @@ _THRIFT = 8
 _LOOSER_FOR_ERRORS = 1e3
 # To begin a call; to sort one sample; and to check one log ratio at it.
 _BEGINNING_NS, _SORTING_NS, _CHECKING_NS = 1e6, 60, 2
-# Weights further down would have subnormal squares in float32.
-_DEEPEST_SINGLE = 60.0
 
 
 class _Fit(NamedTuple):
@@ -198,12 +197,8 @@ class Line(Sweep):
         order = y.argsort()
         order = order[logs[order] > -np.inf]
         positions, logs, y = first + order, logs[order], y[order]
-        store, size, points, (point_ns, powers) = (
-            self.store,
-            self.call.size,
-            self.points,
-            self._cheapest(y),
-        )
+        store, size, points = self.store, self.call.size, self.points
+        point_ns, powers = self._cheapest(y)
         half = self._half_width(powers)
         bins, line = self._bins(positions, logs, y, half), self._line(powers, half)
         lanes = lanes_for(self.dtype.itemsize)
@@ -230,7 +225,7 @@ class Line(Sweep):
             self.store, self.settings
         )
         if self.dtype.itemsize == 4:
-            cutoff = min(cutoff, _DEEPEST_SINGLE)
+            cutoff = min(cutoff, CUTOFFS[4])  # or squares would be subnormal
         offsets, middles = (y - middles) / half, middles[starts[:-1]] * LOG2_E
         return sums.Bins(
             self.store.samples, positions, logs * LOG2_E, offsets, starts, middles, cutoff
