@@ -371,7 +371,7 @@ class ScoreModel(ABC):
     ) -> Estimate:
         """Evaluate every point at every noise level under every tilt.
 
-        Many tilts that vary with one number cost little more than eight.
+        Tilts that vary with one number share most of their work.
 
         Parameters
         ----------
