@@ -9,6 +9,7 @@ from common import duration, noised, normal_samples
 from mcscore import ScoreEstimator
 from mcscore._cli.comparison import times
 from mcscore._models.model import backend_of
+from mcscore._runtime.memo import Memo
 from mcscore._sums.exponents import noise_exponents, tilt_exponents
 from mcscore._sums.protocol import Request
 from mcscore._sums.routes import planner
@@ -45,7 +46,7 @@ def test_route(report, name, count, d, size, sigma, tilts):
     queries = noise_exponents(noised(x, size, sigma), levels, np.sqrt(1 - levels**2), sums.box)
     v = np.outer(np.linspace(-1, 1, tilts), np.eye(d)[0])
     swept = tilt_exponents(v, np.zeros(tilts), sums.box) if tilts else None
-    call = Call(sums.shard, sums.settings, size, queries, Request(line=name == "line"), swept)
+    call = Call(sums.shard, sums.settings, size, queries, Request(line=Memo()), swept)
 
     def work():
         route = ROUTES[name](call)

@@ -41,6 +41,11 @@ class Queries(NamedTuple):
         return Queries(self.u[part], self.sigma[part], self.alpha[part], allowed)
 
 
+# Takes a range of a sweep's tilts, and their fields with batch (T, M). Threads may call it at once.
+Writer = Callable[[slice, Fields], None]
+Sweeper = Callable[[Queries, Wanted, Writer], None]
+
+
 class HasRows(Protocol):
     """What a backend offers besides, if it has samples. Arrays are in the samples' order."""
 
@@ -87,10 +92,12 @@ class Backend(ABC, Generic[D]):
         """Answer a whole call from its unchecked arguments, if its route can."""
         return None
 
-    def lines(self, tilts: Tilts, size: int, noise: float, together: int) -> list[Array]:
+    def lines(
+        self, tilts: Tilts, size: int, noise: float, together: int, memo: Memo
+    ) -> list[Array]:
         """Give the numbers of tilts that cost less as lines than in groups of ``together``.
 
-        There are ``size`` queries, and their largest σ/α is ``noise``.
+        There are ``size`` queries, and their largest σ/α is ``noise``. ``memo`` is the sweep's own.
         """
         return []
 
@@ -113,12 +120,10 @@ class Backend(ABC, Generic[D]):
         """Multiply a vector for each query by the Jacobians of ``"denoised"`` and ``"score"``."""
 
     @abstractmethod
-    def prepare_sweep(
-        self, tilts: Tilts, line: bool
-    ) -> tuple[Array, Callable[[Queries, Wanted], Fields]]:
-        """Give the tilts' ESS, and a function from queries to fields with batch (T, M).
+    def prepare_sweep(self, tilts: Tilts, line: Memo | None) -> tuple[Array, Sweeper]:
+        """Give the tilts' ESS, and a way to answer queries under them.
 
-        ``line`` says that the tilts are from one of `lines`.
+        ``line`` is the memo of `lines`, if the tilts are from one of those.
         """
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._runtime.memo import Memo
 from .._runtime.progress import progress_bar
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
@@ -36,7 +38,7 @@ class _Group(NamedTuple):
 
     numbers: Array
     longest: int  # the most queries that go with them at once
-    line: bool
+    line: Memo | None  # as `Backend.prepare_sweep` takes it
 
 
 class _Results:
@@ -151,13 +153,17 @@ def sweep(
         noise = (sigma / alpha).max(initial=0)
     groups = _groups(backend, tilts, flat[1], noise, backend.width(sigma, fields))
     tilt_ess = np.empty(count)
+
+    def write(group: Array, queries: slice, some: slice, found: Fields) -> None:
+        out.fill(flat, (group[some], queries), found)
+
     with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
         for some, longest, line in groups:
             tilt_ess[some], evaluate = backend.prepare_sweep(tilts.select(some), line)
             for part in _in_blocks(flat[1], longest):
                 level, point = np.divmod(np.arange(part.start, part.stop), size)
                 queries = Queries(points[point].astype(float), sigma[level], alpha[level])
-                out.fill(flat, (some, part), evaluate(queries, fields))
+                evaluate(queries, fields, partial(write, some, part))
                 advance(len(some) * len(point))
     with np.errstate(over="ignore"):
         sigma = sigma.astype(backend.dtype).reshape(-1, *(1,) * len(batch))
@@ -168,16 +174,15 @@ def _groups(backend: Backend, tilts: Tilts, size: int, noise: float, width: int)
     """Cut up a sweep of ``size`` queries."""
     count, budget = len(tilts.s), batch_numbers(backend.distribution)
     together = min(max(_TILT_NUMBERS // width, _FEWEST_TILTS), _MOST_TILTS, max(count, 1))
-    lines = backend.lines(tilts, size, noise, together)
+    memo = Memo()
+    lines = backend.lines(tilts, size, noise, together, memo)
     entries = _LINE_OVERRUN * budget // (width + _OTHER_NUMBERS)
     longest_line = max(entries // (2 * _LINE_POINTS), _SHORTEST_LINE)
     pieces = [line[part] for line in lines for part in even_slices(len(line), longest_line)]
     rest = np.delete(np.arange(count), np.concatenate(lines) if lines else [])
     longest = max(_SWEEP_OVERRUN * budget // (together * width), _FEWEST_POINTS)
-    groups = [_Group(some, max(entries // len(some), _LINE_POINTS), True) for some in pieces]
-    return groups + [
-        _Group(rest[part], longest, False) for part in even_slices(len(rest), together)
-    ]
+    groups = [_Group(some, max(entries // len(some), _LINE_POINTS), memo) for some in pieces]
+    return groups + [_Group(rest[part], longest, None) for part in even_slices(len(rest), together)]
 
 
 def _in_blocks(size: int, longest: int) -> list[slice]:

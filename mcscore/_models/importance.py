@@ -9,23 +9,26 @@ from typing import Any
 import numpy as np
 
 from .._kernels.score.records import Averages, Exponents
+from .._runtime.memo import Memo
+from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._sums.allowed import Allowed
-from .._sums.exponents import add, add_at, noise_exponents, slope_at, value_at
+from .._sums.exponents import add, add_at, noise_exponents, slope_at, tilt_exponents, value_at
 from .._sums.protocol import MEANS, Request, Sums
 from .._sums.routes.lines import find_lines
+from .._sums.routes.tasks import FEWEST_IN_LANES
 from .._tilts.errors import LEAST_ESS, Weighing, standard_errors
 from .._tilts.observation import Observation
 from .._tilts.tilts import Tilts
 from .._tilts.weighted import FAR, WeightedSamples
 from .._validation.checks import first_offender
-from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Wanted, tweedie
+from .backend import ESTIMATE_FIELDS, Backend, Fields, Queries, Sweeper, Wanted, Writer, tweedie
 from .control_variate import GradientControl
 
 # The fields of a call that is answered at once, and the range of its σ and α.
 _PLAIN_FIELDS, _LEAST, _MOST = {*ESTIMATE_FIELDS, "sigma"}, 1e-20, 1e20
-# Past this many tilts on a line, a sweep is also the cheapest way to their totals.
-_MOST_PLAIN_TOTALS = 100
+# A sweep's means are turned into scores in parts that fit the second cache, at this cost for each.
+_CACHED_NUMBERS, _FINISHING_NS = 2**15, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,34 +251,43 @@ class ImportanceBackend(Backend[WeightedSamples]):
                 out["score"] = tweedie(queries.u, levels[0], levels[1], denoised)
         return out
 
-    def lines(self, tilts: Tilts, size: int, noise: float, together: int) -> list[Array]:
-        return find_lines(
-            self.sums, self.distribution.exponents(tilts), tilts.ratios, size, noise, together
-        )
+    def lines(
+        self, tilts: Tilts, size: int, noise: float, together: int, memo: Memo
+    ) -> list[Array]:
+        exponents = self.distribution.exponents(tilts)
+        return find_lines(self.sums, exponents, tilts.ratios, size, noise, together, memo)
 
-    def prepare_sweep(self, tilts: Tilts, line: bool) -> tuple[Array, Any]:
-        swept = line and (tilts.ratios is not None or len(tilts.s) > _MOST_PLAIN_TOTALS)
-        weighing = self.distribution.weigh(tilts, exact=False, swept=swept)
-        return weighing.found.ess, partial(
-            self._sweep, weighing, Request(ratios=tilts.ratios, line=line)
-        )
+    def prepare_sweep(self, tilts: Tilts, line: Memo | None) -> tuple[Array, Sweeper]:
+        request = Request(ess=True, ratios=tilts.ratios, line=line)
+        average = None if line is None else partial(self._sweep_without_noise, request)
+        weighing = self.distribution.weigh(tilts, exact=False, average=average)
+        return weighing.found.ess, partial(self._sweep, weighing._replace(request=request))
 
-    def _sweep(
-        self, weighing: Weighing, request: Request, queries: Queries, fields: Wanted
-    ) -> Fields:
+    def _sweep_without_noise(self, request: Request, tilts: Exponents) -> Averages:
+        size = FEWEST_IN_LANES
+        flat = tilt_exponents(np.zeros((size, self.d)), np.zeros(size), self.sums.bulk)
+        found = self.sums.sweep(flat, tilts, request)
+        return Averages(*(field[:, 0] for field in found))
+
+    def _sweep(self, tilts: Weighing, queries: Queries, fields: Wanted, write: Writer) -> None:
         noise = self._noise(queries)
-        tilts = weighing.exponents
-        log_totals = weighing.found.log_total
-        found = self.sums.sweep(noise, tilts, request._replace(ess=True))
-        by_tilt = Exponents(*(field[:, None] for field in tilts))
-        out = self._denoised_and_score(queries, found, [noise, by_tilt], score=True)
+        found = self.sums.sweep(noise, tilts.exponents, tilts.request)
         level = _log_normal(queries, noise.anchor)
         if "stderr" in fields:
-            out["ess"] = self._mend_ess(found).ess
-            out |= _both_errors(
-                queries, self._swept_stderr(weighing._replace(request=request), noise, found)
-            )
-        return out | {"log_density": found.log_total - log_totals[:, None] + level}
+            stderr = self._swept_stderr(tilts, noise, self._mend_ess(found))
+
+        def finish(start: int, stop: int) -> None:
+            for some in parts[start:stop]:
+                own = Averages(*(field[some] for field in found))
+                by_tilt = Exponents(*(field[some, None] for field in tilts.exponents))
+                out = self._denoised_and_score(queries, own, [noise, by_tilt], score=True)
+                out["log_density"] = own.log_total - tilts.found.log_total[some, None] + level
+                write(
+                    some, out | (_both_errors(queries, stderr[some]) if "stderr" in fields else {})
+                )
+
+        parts = even_slices(len(found.ess), _CACHED_NUMBERS // found.mean[0].size)
+        run(finish, len(parts), _FINISHING_NS * found.mean.size / len(parts), self.sums.threads)
 
     def _swept_stderr(self, tilts: Weighing, noise: Exponents, found: Averages) -> Array:
         origin = self.distribution.origin_for()
@@ -284,13 +296,13 @@ class ImportanceBackend(Backend[WeightedSamples]):
             return np.array([self._stderr_under(tilt, noise) for tilt in each])
         ess = found.ess.ravel()
         centers = np.where(ess[:, None] < LEAST_ESS, np.nan, found.mean.reshape(len(ess), -1))
-        squared = tilts.request._replace(centers=centers, exact=True, power=2)
+        squared = tilts.request._replace(ess=False, centers=centers, exact=True, power=2)
         variances = self.sums.sweep(noise, tilts.exponents, squared).mean[..., : self.d]
         return standard_errors(variances / found.ess[..., None], found.ess)
 
     def _stderr_under(self, tilt: Weighing, noise: Exponents) -> Array:
         both = add(noise, tilt.exponents, self.sums.bulk)
-        request = tilt.request.select(np.zeros(len(both.curvature), int))._replace(ess=True)
+        request = tilt.request.select(np.zeros(len(both.curvature), int))
         return self._stderr(
             Weighing(both, request, self._mend_ess(self.sums.average(both, request)))
         )

@@ -57,7 +57,7 @@ class LocalSums:
         return 3 * (self.store.nbytes + self.shard.weights.logs.nbytes)
 
     def prepare(self) -> "LocalSums":
-        """Build the method now, so that no query pays for it."""
+        """Build any tree now, so that no query pays for it."""
         planner.prepare(Call(self.shard, self.settings, 0))
         return self
 

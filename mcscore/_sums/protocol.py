@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from .._kernels.score.records import Averages, Exponents
+from .._runtime.memo import Memo
 from .._runtime.types import Array
 from .allowed import Allowed
 from .store import Shard
@@ -40,7 +41,7 @@ class Request(NamedTuple):
     exact: bool = False  # whether to work in float64 and drop almost nothing. The rest need it
     power: int = 1  # of the weights
     columns: range | tuple[int, ...] | None = None  # to multiply in pairs: the upper triangle
-    line: bool = False  # whether a sweep's tilts seem to be on one
+    line: Memo | None = None  # if a sweep's tilts seem to be on one, for its calls to share
 
     def select(self, queries: Any) -> "Request":
         """Give the request for some of the queries."""

@@ -19,6 +19,8 @@ Derived = TypeVar("Derived")
 _WIDE = 64
 # Numbers converted at once, which bounds the temporary arrays.
 BATCH_NUMBERS = 2**17
+# A row of this many numbers repays the start of one of NumPy's loops.
+_LONG_ROW = 256
 
 
 class _Frame(NamedTuple):
@@ -240,7 +242,10 @@ class Shard(NamedTuple):
 
 
 def _bounds(table: Array) -> Array:
-    if table.shape[1] > 8:
-        return np.array([table.min(axis=0), table.max(axis=0)])
-    # NumPy reduces a narrow table along its rows ten times more slowly.
-    return np.array([(column.min(), column.max()) for column in table.T]).T
+    # NumPy reduces a narrow table along its rows ten times more slowly, so join rows first.
+    (count, d), joined = table.shape, max(_LONG_ROW // table.shape[1], 1)
+    if joined > 1 and (whole := count - count % joined):
+        rows = table[:whole].reshape(-1, joined * d)
+        ends = rows.min(axis=0), rows.max(axis=0), table[whole:].ravel()
+        table = np.concatenate(ends).reshape(-1, d)
+    return np.array([table.min(axis=0), table.max(axis=0)])

@@ -1,5 +1,6 @@
 """Tilts of weighted samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -14,7 +15,6 @@ from .._runtime.types import Array
 from .._sums.allowed import Allowed
 from .._sums.exponents import select, tilt_at, tilt_exponents, value_at
 from .._sums.protocol import EXACT, Request, Sums
-from .._sums.routes.tasks import FEWEST_IN_LANES
 from .._sums.store import Shard
 from .chains import Chains
 from .errors import Errors, Tails, Weighing, all_shares, find_errors, trusted
@@ -112,18 +112,22 @@ class WeightedSamples:
         return tilt_exponents(self.v + tilts.v, self.s + tilts.s, self.sums.box)
 
     def weigh(
-        self, tilts: Tilts, exact: bool = True, allowed: Allowed | None = None, swept: bool = False
+        self,
+        tilts: Tilts,
+        exact: bool = True,
+        allowed: Allowed | None = None,
+        average: Callable[[Exponents], Averages] | None = None,
     ) -> Weighing:
         """Anchor the tilts near their weight and average under them, in float64 if ``exact``.
 
-        With ``swept``, the tilts are on a line and a sweep does that, which is never exact.
+        ``average`` is a cheaper way to do that, if the caller has one.
         """
-        average = self._sweep_without_noise if swept else self.sums.average
         request = Request(
             ess=True, allowed=allowed, ratios=tilts.ratios, exact=exact or tilts.ratios is not None
         )
+        average = average or partial(self.sums.average, request=request)
         exponents = self.exponents(tilts)
-        found = average(exponents, request)
+        found = average(exponents)
         if (empty := found.log_total == -np.inf).any():
             if allowed:
                 raise ValueError(
@@ -141,14 +145,8 @@ class WeightedSamples:
             if np.array_equal(anchor, exponents.anchor):
                 break
             exponents = tilt_at(anchor, self.v + tilts.v, self.s + tilts.s)
-            found = average(exponents, request)
+            found = average(exponents)
         return Weighing(exponents, request, found)
-
-    def _sweep_without_noise(self, tilts: Exponents, request: Request) -> Averages:
-        size = FEWEST_IN_LANES
-        flat = tilt_exponents(np.zeros((size, self.d)), np.zeros(size), self.sums.bulk)
-        found = self.sums.sweep(flat, tilts, request._replace(exact=False, line=True))
-        return Averages(*(field[:, 0] for field in found))
 
     def own_total(self, exact: bool) -> tuple[Exponents, Array]:
         """Give this distribution's tilt and its log total, in float64 if ``exact``."""

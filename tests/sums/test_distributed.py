@@ -23,6 +23,7 @@ from scipy.signal import lfilter
 
 from mcscore import ReliabilityWarning, ScoreEstimator
 from mcscore._models.model import backend_of
+from mcscore._runtime.memo import Memo
 from mcscore._sums.dask import map_reduce
 from mcscore._sums.local import LocalSums
 from mcscore._sums.store import SampleStore
@@ -128,7 +129,9 @@ def test_lines_of_tilts(client):
             found, wanted = (m.sweep(u, 0.6, **tilts, stderr=True) for m in (sharded, local))
             assert_allclose(found.stderr, wanted.stderr, rtol=1e-6)
             assert_same(found, replace(wanted, stderr=None, score_stderr=None))
-        assert len(backend_of(sharded).lines(Tilts(np.zeros((120, 5)), t), 400, 0.7, 120)) == 1
+        assert (
+            len(backend_of(sharded).lines(Tilts(np.zeros((120, 5)), t), 400, 0.7, 120, Memo())) == 1
+        )
 
 
 @pytest.mark.parametrize("method", ["tree", "pruned"])

@@ -23,6 +23,7 @@ RTOL = {"float64": 1e-9, "float32": 1e-4}
 def eager(monkeypatch):
     """Take every line, even where another route would cost less."""
     monkeypatch.setattr(line.Line, "cost", lambda route: 0)
+    monkeypatch.setattr(line.Line, "setup_ns", lambda route: 0)
 
 
 def on_lines(routes):

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from ..._kernels.mixture.queries import LEAST_VARIANCE, Components, Job, mixture_sums, workspace
+from ..._runtime.memo import Memo
 from ..._runtime.threads import run
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES
 from ..._tilts.summary import tilt_ess
 from ..._tilts.tilts import Tilts
 from ..._validation.checks import first_offender
-from ..backend import ERROR_FIELDS, Backend, Fields, Queries, Wanted
+from ..backend import ERROR_FIELDS, Backend, Fields, Queries, Sweeper, Wanted, Writer
 from .distribution import TiltedMixture, normalize
 
 # Up to this σ/α, in units of the mixture's width, the denoiser is found from the score.
@@ -104,15 +104,13 @@ class MixtureBackend(Backend[TiltedMixture]):
             )
         return out
 
-    def prepare_sweep(self, tilts: Tilts, line: bool) -> tuple[Array, Any]:
+    def prepare_sweep(self, tilts: Tilts, line: Memo | None) -> tuple[Array, Sweeper]:
         mixture = self.distribution
 
-        def sweep(queries: Queries, fields: Wanted) -> Fields:
-            pairs = zip(tilts.v, tilts.s, strict=True)
-            rows = [
-                self._answer(mixture.further(mixture.components, *p)[0], queries) for p in pairs
-            ]
-            return {name: np.array([row[name] for row in rows]) for name in fields}
+        def sweep(queries: Queries, fields: Wanted, write: Writer) -> None:
+            for t, tilt in enumerate(zip(tilts.v, tilts.s, strict=True)):
+                found = self._answer(mixture.further(mixture.components, *tilt)[0], queries)
+                write(slice(t, t + 1), {name: found[name][None] for name in fields})
 
         return tilt_ess(mixture, tilts), sweep
 

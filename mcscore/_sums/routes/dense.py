@@ -59,10 +59,6 @@ class Dense(Route):
     def cost(self) -> float:
         return dense_ns(self.store, self.settings.dtype, self.call.size)
 
-    def prepare(self) -> None:
-        if not self.store.wide:
-            self._packed(self.settings.dtype)
-
     def run(self) -> tuple[Averages, Array]:
         store, weights, dtype = self.store, self.weights, self._working_type()
         statistic = statistic_for(store, self.request, usual_cutoff(store, self.settings))

@@ -1,15 +1,15 @@
 """Runs a sweep whose tilts lie on a line."""
 
 import math
-from functools import cache, cached_property, partial
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..._kernels.score.factored.sums import CUTOFFS
 from ..._kernels.score.line import sums
 from ..._kernels.score.records import Averages, Exponents
-from ..._runtime.blocks import ROWS
 from ..._runtime.exp import LOG2_E
 from ..._runtime.threads import LONGEST_TASK_NS, even_slices, run
 from ..._runtime.types import Array
@@ -17,11 +17,12 @@ from ..._runtime.vector import LANES, lanes_for
 from ..averages import merge, stack
 from ..exponents import slope_at, value_at
 from ..store import BATCH_NUMBERS
+from .bins import half_widths, polynomials, sort_into_bins
+from .route import NOTHING
 from .scan import rounding_cutoff, spreads_across, tolerable_cutoff
-from .sweep import PRODUCT_NS, Sweep, factor_ns
+from .sweep import PRODUCT_NS, Sweep
 from .tasks import count_segments, run_segments
 
-_POWERS = range(3, 13)
 # The samples that are sorted at once, and those at which log ratios show a tilt's place.
 _SLAB, _PROBES = 2**17, 64
 # A log ratio this far under the others stands for −inf, and would round them away.
@@ -32,6 +33,12 @@ _THRIFT = 8
 _LOOSER_FOR_ERRORS = 1e3
 # To begin a call; to sort one sample; and to check one log ratio at it.
 _BEGINNING_NS, _SORTING_NS, _CHECKING_NS = 1e6, 60, 2
+# For one sample at one point, besides its products.
+_WEIGHING_NS = 1.2
+# The square of a longer distance could overflow.
+_FARTHEST = 1e100
+
+Kept = TypeVar("Kept")
 
 
 class _Fit(NamedTuple):
@@ -49,7 +56,7 @@ class Line(Sweep):
     name = "line"
 
     def refusal(self) -> str | None:
-        if not self.request.line:
+        if self.request.line is None:
             return "takes only the lines that have been found"
         return super().refusal() or (None if self._fit else "needs tilts on a line")
 
@@ -77,9 +84,22 @@ class Line(Sweep):
         looser = _LOOSER_FOR_ERRORS if self.request.exact else 1
         return min(looser * self.settings.rtol, 0.01) / max(2 * spreads_across(self.store), 10)
 
+    def _kept(self, name: str, make: Callable[[], Kept]) -> Kept:
+        """Share something with the sweep's other calls, until they turn to other tilts."""
+        memo, ratios = self.request.line, self.request.ratios
+        assert memo is not None
+        tilts = [a.tobytes() for a in (*self.tilts, NOTHING if ratios is None else ratios)]
+        key = name, self.store.first_row, self.request.power
+        if key not in memo or memo[key][0] != tilts:
+            memo[key] = tilts, make()
+        return memo[key][1]
+
     @cached_property
-    @np.errstate(all="ignore")  # whatever overflows is on no line
     def _fit(self) -> _Fit | None:
+        return self._kept("fit", self._find_fit)
+
+    @np.errstate(all="ignore")  # whatever overflows is on no line
+    def _find_fit(self) -> _Fit | None:
         places, d = self.coordinates(), self.store.d
         first = int(np.square(places - places[0]).sum(axis=1).argmax())
         last = int(np.square(places - places[first]).sum(axis=1).argmax())
@@ -149,58 +169,58 @@ class Line(Sweep):
 
     @cached_property
     def _slabs(self) -> list[slice]:
-        longest = LONGEST_TASK_NS / (LANES * self._pair_ns(max(_POWERS)))
+        longest = LONGEST_TASK_NS / (LANES * self._sample_ns(sums.POWERS))
         return even_slices(self.store.count, min(_SLAB, max(int(longest), sums.TILE)))
 
-    @cached_property
-    def _first_terms(self) -> Array:
-        return self._terms(self._slabs[0])
+    def _bins(self, slab: int) -> sums.Bins:
+        """Sort a slab. Only the first is kept, which bounds the memory."""
 
-    def _pair_ns(self, powers: int) -> float:
+        def sort() -> sums.Bins:
+            rows, store = self._slabs[slab], self.store
+            cutoff = (rounding_cutoff if self.request.exact else tolerable_cutoff)(
+                store, self.settings
+            )
+            cutoff += 2 * self._widths[-1] * LOG2_E  # which a tilt can add across a bin
+            if self.dtype.itemsize == 4:
+                cutoff = min(cutoff, CUTOFFS[4])  # or squares would be subnormal
+            return sort_into_bins(store, rows.start, self._terms(rows), self._widths, cutoff)
+
+        return sort() if slab else self._kept("bins", sort)
+
+    @property
+    def _widths(self) -> Array:
+        return half_widths(self._error, ess=not self.request.exact)
+
+    def _sample_ns(self, powers: Any) -> Any:
         """Estimate one sample at one point. It is timed under 64 tilts, at d = 4 to 64."""
         products = powers * (self.width + 3) * self.dtype.itemsize / 8
-        return 1.25 * factor_ns(self.store.d) + PRODUCT_NS * products
+        return _WEIGHING_NS + PRODUCT_NS * (self.store.d + products)
 
-    def _half_width(self, powers: int) -> float:
-        """Give the most that y may differ from the middle of its bin."""
-        for_ess = math.inf if self.request.exact else _reach(powers, 50 * self._error) / 2
-        return min(_reach(powers, self._error), for_ess)
+    def _point_ns(self, bins: sums.Bins) -> float:
+        """Estimate one point in a slab."""
+        product_ns = 1.5 * PRODUCT_NS * sums.POWERS * (self.width + 2)
+        tiles = np.diff(bins.starts) @ self._sample_ns(bins.powers)
+        tiles += product_ns * (bins.powers + 1).sum()
+        return tiles + (1 + np.count_nonzero(np.diff(bins.middles))) * self.count * (2 + product_ns)
 
-    def _cheapest(self, y: Array) -> tuple[float, int]:
-        """Give the nanoseconds for a point in a slab, and the number of powers that needs."""
-        gaps = np.diff(y)
-        wide = gaps[gaps > self._half_width(min(_POWERS))]
-        crowded = gaps.sum() - wide.sum()
-
-        def cost(powers: int) -> float:
-            width = 2 * self._half_width(powers)
-            bins = 1 + (crowded + np.minimum(wide, width).sum()) / width
-            closing = 2 + 1.5 * PRODUCT_NS * (powers + 3) * (self.width + 2)
-            return len(y) * self._pair_ns(powers) + bins * (self.count + 8) * closing
-
-        return min((cost(powers), powers) for powers in _POWERS)
+    def setup_ns(self) -> float:
+        """Estimate what a line costs once, however many calls use it."""
+        checking = 0 if self.request.ratios is None else _CHECKING_NS * self.count
+        return _BEGINNING_NS + self.store.count * (_SORTING_NS + self.store.d + checking)
 
     def cost(self) -> float:
-        checking = 0 if self.request.ratios is None else _CHECKING_NS * self.count
-        summing = (
-            len(self._slabs) * self._cheapest(np.sort(self._first_terms[1]))[0] * self.call.size
-        )
-        return _BEGINNING_NS + summing + self.store.count * (_SORTING_NS + self.store.d + checking)
+        sorting = (self.store.count - self._slabs[0].stop) * (_SORTING_NS + self.store.d)
+        return sorting + len(self._slabs) * self._point_ns(self._bins(0)) * self.call.size
 
     def averages(self) -> tuple[Averages, Array]:
-        found = self._sweep_slab(0, *self._first_terms)
-        for rows in self._slabs[1:]:
-            found = merge(stack([found, self._sweep_slab(rows.start, *self._terms(rows))]))
+        line, points = self._kept("line", self._line), self._points()
+        found = self._sweep_slab(self._bins(0), line, points)
+        for slab in range(1, len(self._slabs)):
+            found = merge(stack([found, self._sweep_slab(self._bins(slab), line, points)]))
         return found, np.zeros(len(found.ess), bool)
 
-    def _sweep_slab(self, first: int, logs: Array, y: Array) -> Averages:
-        order = y.argsort()
-        order = order[logs[order] > -np.inf]
-        positions, logs, y = first + order, logs[order], y[order]
-        store, size, points = self.store, self.call.size, self.points
-        point_ns, powers = self._cheapest(y)
-        half = self._half_width(powers)
-        bins, line = self._bins(positions, logs, y, half), self._line(powers, half)
+    def _sweep_slab(self, bins: sums.Bins, line: sums.Line, points: sums.Points) -> Averages:
+        store, size, point_ns = self.store, self.call.size, self._point_ns(bins)
         lanes = lanes_for(self.dtype.itemsize)
         blocks, numbers = math.ceil(size / lanes), _THRIFT * self.count * size * (self.width + 3)
         segments = count_segments(2 * blocks, lanes * point_ns / 4, len(bins.middles), numbers)
@@ -212,44 +232,19 @@ class Line(Sweep):
         shape = segments, self.count * size, self.width, 0
         return run_segments(task, shape, segments * blocks, blocks * lanes * point_ns, self.threads)
 
-    def _bins(self, positions: Array, logs: Array, y: Array, half: float) -> sums.Bins:
-        middles = np.round(y / (2 * half)) * (2 * half)
-        firsts = np.flatnonzero(np.diff(middles, prepend=-np.inf))
-        counts = np.diff(firsts, append=len(y))
-        # A bin's tiles are all about as long.
-        tiles = -(-counts // sums.TILE)
-        ends = np.append(0, tiles.cumsum())
-        starts = np.interp(np.arange(ends[-1] + 1), ends, np.append(firsts, len(y)))
-        starts = np.floor(starts + 1e-6).astype(int)  # or rounding could lengthen a full tile
-        cutoff = (rounding_cutoff if self.request.exact else tolerable_cutoff)(
-            self.store, self.settings
-        )
-        if self.dtype.itemsize == 4:
-            cutoff = min(cutoff, CUTOFFS[4])  # or squares would be subnormal
-        offsets, middles = (y - middles) / half, middles[starts[:-1]] * LOG2_E
-        return sums.Bins(
-            self.store.samples, positions, logs * LOG2_E, offsets, starts, middles, cutoff
-        )
-
-    def _line(self, powers: int, half: float) -> sums.Line:
+    def _line(self) -> sums.Line:
         assert self._fit is not None
-        padded = partial(np.pad, pad_width=(0, -self.count % ROWS))
-        steps, (nodes, from_nodes) = padded(self._fit.steps), _interpolation(powers)
-        logs = np.multiply.outer([half, 2 * half], np.outer(nodes, steps))
-        series = from_nodes @ np.expm1(logs)
-        series[:, 0] += 1
-        return sums.Line(steps, padded(self._fit.levels) * LOG2_E, series)
+        return polynomials(self._fit.steps, self._fit.levels, self._widths[-1])
 
-
-def _reach(powers: int, error: float) -> float:
-    """Give a z for which some powers of ξ match exp(zξ) on [−1, 1], to a relative error."""
-    # Past 1, the terms would cancel enough to matter in float32.
-    z = min(2 * (error * math.factorial(powers) / 2) ** (1 / powers), 1)
-    return z * math.exp(-2 * z / powers)
-
-
-@cache
-def _interpolation(powers: int) -> tuple[Array, Array]:
-    """Give Chebyshev's nodes, and the matrix from values at them to a polynomial's coefficients."""
-    nodes = np.cos(np.pi * (np.arange(powers) + 0.5) / powers)
-    return nodes, np.linalg.inv(np.vander(nodes, increasing=True))
+    @np.errstate(all="ignore")  # whatever overflows has no limit above 0
+    def _points(self) -> sums.Points:
+        points, center = self.points, self.store.center[: self.store.d]
+        columns = slope_at(points, center), -points.curvature / 2, value_at(points, center)
+        # No term of either sign is over this within the distance from the anchor that follows.
+        largest = self._error / (np.finfo(float).eps * 4 * math.sqrt(self.store.d + 2))
+        distance = np.minimum(
+            largest / np.linalg.norm(points.slope, axis=1), np.sqrt(2 * largest / points.curvature)
+        )
+        room = np.minimum(distance, _FARTHEST) - np.linalg.norm(points.anchor - center, axis=1)
+        limits = np.where(room > 0, room**2, -1)
+        return sums.Points(points, np.column_stack(columns) * LOG2_E, limits)

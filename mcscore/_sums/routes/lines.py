@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..._kernels.score.records import Exponents
+from ..._runtime.memo import Memo
 from ..._runtime.types import Array
 from ..exponents import select
 from ..protocol import Request, Settings, Sums
@@ -28,11 +29,17 @@ _SAME_ANGLE, _SAME_OFFSET, _MOST_SLACK = 1e-5, 1e-12, 1e-5
 
 
 def find_lines(
-    sums: Sums, tilts: Exponents, ratios: Array | None, size: int, noise: float, together: int
+    sums: Sums,
+    tilts: Exponents,
+    ratios: Array | None,
+    size: int,
+    noise: float,
+    together: int,
+    memo: Memo,
 ) -> list[Array]:
     """Give lines, each in order, that beat a factored sweep in groups of ``together`` tilts.
 
-    There are ``size`` points, and their largest σ/α is ``noise``.
+    There are ``size`` points, and their largest σ/α is ``noise``. ``memo`` is as in a `Request`.
     """
     if (
         len(tilts.curvature) < _FEWEST_TILTS
@@ -40,7 +47,7 @@ def find_lines(
         or not allows(sums.settings, Line)
     ):
         return []
-    on_shard = partial(_worthwhile, sums.settings, tilts, ratios, size, noise, together)
+    on_shard = partial(_worthwhile, sums.settings, tilts, ratios, size, noise, together, memo)
     return sums.reduce(on_shard, partial(max, key=_merit))[1]
 
 
@@ -57,17 +64,20 @@ def _worthwhile(
     size: int,
     noise: float,
     together: int,
+    memo: Memo,
     shard: Shard,
 ) -> tuple[int, list[Array]]:
     def call(some: Array | slice) -> Call:
-        request = Request(ess=True, ratios=ratios, line=True).select(some)
+        request = Request(ess=True, ratios=ratios, line=memo).select(some)
         return Call(shard, settings, size, None, request, select(tilts, some))
 
     def pays(some: Array) -> bool:
         if len(some) < _FEWEST_WHEN_SHARP and noise < _SHARP * shard.store.spread:
             return False
         line = Line(call(some))
-        return not line.refusal() and _CLEARLY * line.cost() < len(some) * tilt_ns
+        if line.refusal():
+            return False
+        return _CLEARLY * (line.setup_ns() + line.cost()) < len(some) * tilt_ns
 
     tilt_ns = Factored(call(np.s_[:together])).cost() / together
     if tilt_ns * len(tilts.curvature) < _SHORTEST_NS:

@@ -26,7 +26,7 @@ from ..._runtime.threads import LONGEST_TASK_NS, even_slices, run, usable_cores
 from ..._runtime.types import Array
 from ..averages import empty_averages
 from ..exponents import select, value_at
-from .dense import Dense, dense_ns
+from .dense import dense_ns
 from .index import bound_weights, build_index, fits_in_memory, room_to_project, slab_ends
 from .route import Route
 from .scan import by_column, by_tile, scan_ns, statistic_for, tolerable_cutoff
@@ -81,9 +81,6 @@ class Pruned(Route):
         if count == size:
             return math.inf
         return size * self._plan_ns() + costs[self._kept].sum() + full_ns[count] / _SPARSE_COST
-
-    def prepare(self) -> None:
-        Dense(self.call).prepare()  # the index waits for a call that can gain from it
 
     def _full_ns(self, queries: Any) -> Any:
         """Estimate the cost of some queries on the cheaper route that prunes nothing."""

@@ -1,15 +1,16 @@
 """The sweep along a line, where tilt t's log weights are a + τ·y + c with |τ| ≤ 1.
 
-Samples are sorted by y, into bins. Within one, exp(τ·y) is a short polynomial in a sample's
-offset from the middle. So each point sums a bin once for each power of that offset, and every
-tilt's sums are a combination of those moments. Each bin has its own scale, so nothing underflows.
+Samples are sorted by y, into bins. Within one, exp(τ·y) is a polynomial in a sample's offset from
+the middle. So every tilt's sums are a combination of a bin's moments, its sums under each power
+of that offset. A tile of neighbours spans so little of a bin that a few powers of its own give
+all those moments. Each bin has its own scale, so nothing underflows.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ...._runtime.blocks import ROWS, add_outer, fill_rows, load_block
+from ...._runtime.blocks import ROWS, add_outer, fill_rows, largest_row, load_block
 from ...._runtime.exp import exp2_above
 from ...._runtime.jit import kernel, step
 from ...._runtime.memory import aligned_zeros
@@ -27,20 +28,22 @@ from ...._runtime.vector import (
     store,
     where_positive,
 )
-from ..products import SQUARES, TOTAL, VALUES, add_values
+from ..products import SQUARES, TOTAL, VALUES, add_dots, add_values, squared_length
 from ..records import Averages, Exponents
 from ..samples import Samples, read_values
 from ..sweeps import add_exponents, begin, center_values, write_averages
 
 # The most samples that go together. Their weights and moments' factors fit the first cache.
 TILE = 96
+# A bin's moments. More would allow wider bins, but their coefficients would begin to cancel.
+POWERS = 12
 # A scale this many binary orders under another is 0 beside it. Its square is still normal.
 _DEPTH = 250.0
 _LEAST_TOTAL = 1e-100
 # Sorted samples are scattered in memory, so each is fetched this many turns before its own.
 _AHEAD = 24
 # The blocks of points that share the reading of a tile, and the room for their sums.
-_MOST_BLOCKS, _HELD_NUMBERS = 4, 2**17
+_MOST_BLOCKS, _HELD_NUMBERS = 8, 2**18
 
 
 class Bins(NamedTuple):
@@ -49,9 +52,11 @@ class Bins(NamedTuple):
     samples: Samples
     positions: Array  # (n,)
     logs: Array  # (n,): a
-    offsets: Array  # (n,): from the middle of the bin, as a share of half its width
+    offsets: Array  # (n,): from the middle of the tile, as a share of half its width
     starts: Array  # (tiles + 1,)
     middles: Array  # (tiles,): the y of each tile's bin
+    spans: Array  # (tiles, 2): its own middle and half-width, as shares of half the bin's
+    powers: Array  # (tiles,): how many it needs
     cutoff: float  # weights this far under a bin's peak are dropped
 
 
@@ -60,7 +65,18 @@ class Line(NamedTuple):
 
     steps: Array  # (T,): τ
     levels: Array  # (T,): c
-    series: Array  # (2, powers, T): the polynomials' coefficients, for weights and their squares
+    series: Array  # (2, POWERS, T): the polynomials' coefficients, for weights and their squares
+    # (POWERS + 1, POWERS, 1 + POWERS): for each number of Chebyshev's nodes, each node and then
+    # the coefficients of its Lagrange polynomial
+    nodes: Array
+
+
+class Points(NamedTuple):
+    """M exponents. Expanded, they take a third of the work, but round badly far from the centre."""
+
+    anchored: Exponents
+    expanded: Array  # (M, d + 2): the factors of x − centre, of its squared length, and of 1
+    limits: Array  # (M,): the largest such squared length that those are good for
 
 
 class Work(NamedTuple):
@@ -68,41 +84,55 @@ class Work(NamedTuple):
 
     # A tile's samples:
     rows: Array  # (TILE, k)
+    gaps: Array  # (TILE, d + 2): what `Points.expanded` multiplies
     values: Array  # (TILE, width): as y
+    logs: Array  # (TILE,)
     offsets: Array  # (TILE,)
+    raised: Array  # (POWERS,): a node's powers
+    transfer: Array  # (POWERS, POWERS): from the tile's moments to the bin's
     # One block's weights at those:
     exponents: Array  # (parts, TILE, LANES)
     kept: Array  # (TILE,): the rows that have any. The next two are for those alone
     weights: Array  # (TILE, lanes)
     panel: Array  # (TILE, lanes): times a power of the offset
-    gains: Array  # (2, 2, ROWS, LANES): of the bin's sums and the earlier ones; then their squares
+    fresh: Array  # (POWERS, 2 + width, lanes): the tile's moments
+    gains: Array  # (2, 2, ROWS, LANES): of new sums and of earlier ones; then their squares
     # What each block has so far:
     terms: Array  # (blocks, parts, 2d + 1, LANES)
-    peaks: Array  # (blocks, parts, LANES): the bin's scale
-    live: Array  # (blocks,): the bin's samples that have weight
-    moments: Array  # (blocks, powers, 2 + width, lanes)
+    expanded: Array  # (blocks, parts, d + 2, LANES)
+    limits: Array  # (blocks,)
+    peaks: Array  # (blocks, parts, LANES): the largest exponent in the bin
+    scales: Array  # (blocks, parts, LANES): what the bin's moments are relative to
+    moments: Array  # (blocks, parts, 2 + width, POWERS, LANES)
     tops: Array  # (blocks, parts, T, LANES): the scale of each tilt's sums
     sums: Array  # (blocks, parts, 2 + width, T, LANES)
 
 
 def workspace(d: int, k: int, width: int, line: Line, dtype: np.dtype, blocks: int) -> Work:
     """Make working memory for ``width`` means, of k values in d dimensions."""
-    lanes, (_, powers, tilts) = lanes_for(dtype.itemsize), line.series.shape
+    lanes, tilts, powers = lanes_for(dtype.itemsize), len(line.steps), POWERS + -POWERS % ROWS
     parts, sums = lanes // LANES, VALUES + width + width % 2
-    blocks = min(blocks, max(_HELD_NUMBERS // (sums * tilts * lanes), 1), _MOST_BLOCKS)
+    blocks = min(blocks, max(_HELD_NUMBERS // (sums * (tilts + powers) * lanes), 1), _MOST_BLOCKS)
     return Work(
         np.empty((TILE, k)),
+        np.ones((TILE, d + 2)),
         np.zeros((TILE, sums - VALUES), dtype),
+        np.empty(TILE),
         np.empty(TILE, dtype),
+        np.empty(POWERS),
+        np.zeros((POWERS, powers)),
         aligned_zeros((parts, TILE, LANES)),
         np.empty(TILE, np.int64),
         aligned_zeros((TILE, lanes), dtype),
         aligned_zeros((TILE, lanes), dtype),
+        aligned_zeros((POWERS, sums, lanes)),
         aligned_zeros((2, 2, ROWS, LANES)),
         aligned_zeros((blocks, parts, 2 * d + 1, LANES)),
+        aligned_zeros((blocks, parts, d + 2, LANES)),
+        np.empty(blocks),
         np.empty((blocks, parts, LANES)),
-        np.zeros(blocks, np.int64),
-        aligned_zeros((blocks, powers, sums, lanes)),
+        np.empty((blocks, parts, LANES)),
+        aligned_zeros((blocks, parts, sums, powers, LANES)),
         aligned_zeros((blocks, parts, tilts, LANES)),
         aligned_zeros((blocks, parts, sums, tilts, LANES)),
     )
@@ -112,7 +142,7 @@ def workspace(d: int, k: int, width: int, line: Line, dtype: np.dtype, blocks: i
 def line_sums(
     bins: Bins,
     line: Line,
-    points: Exponents,
+    points: Points,
     work: Work,
     out: Averages,
     segments: int,
@@ -123,84 +153,118 @@ def line_sums(
 
     ``out`` has a row for each segment, tilt and point.
     """
-    count, lanes, middles = len(points.curvature), work.weights.shape[1], bins.middles
+    count, lanes, middles = len(points.limits), work.weights.shape[1], bins.middles
     blocks, tilts = (count + lanes - 1) // lanes, len(out.ess) // (segments * count)
     while start < stop:
         segment, first = start // blocks, start % blocks * lanes
-        together = min(len(work.live), stop - start, blocks - start % blocks)
+        together = min(len(work.limits), stop - start, blocks - start % blocks)
         start += together
-        for point in range(0, together * lanes, LANES):
-            b, part = point // lanes, point % lanes // LANES
-            begin(points, first + point, work.terms[b, part], work.peaks[b, part])
-            for tilt in range(work.tops.shape[2]):
-                store(work.tops, (b, part, tilt, 0), full(work.tops, -np.inf))
+        for b in range(together):
+            _begin(points, first + b * lanes, work, b)
         last = (segment + 1) * len(middles) // segments - 1
         for tile in range(segment * len(middles) // segments, last + 1):
-            logs = bins.logs[bins.starts[tile] : bins.starts[tile + 1]]
+            rows, powers = bins.starts[tile + 1] - bins.starts[tile], bins.powers[tile]
             rise = middles[min(tile + 1, last)] - middles[tile]
-            _read(bins, bins.starts[tile], len(logs), work)
+            farthest = _read(bins, bins.starts[tile], rows, work)
+            _fit_transfer(line.nodes[powers], powers, bins.spans[tile], work)
             for b in range(together):
-                _weigh(logs, work, b)
-                _add_moments(work, b, _gather(len(logs), bins.cutoff, work, b))
+                _weigh(rows, farthest <= work.limits[b], work, b)
+                live = _gather(rows, bins.cutoff, work, b)
+                if live:
+                    _sum_tile(live, powers, work)
+                    _add_to_bin(powers, work, b)
                 if rise or tile == last:
                     _close_bin(line, middles[tile], rise, work, b)
-        for point in range(min(together * lanes, count - first)):
-            b, part, lane = point // lanes, point % lanes // LANES, point % LANES
+        for point in range(0, min(together * lanes, count - first), LANES):
+            b, part = point // lanes, point % lanes // LANES
             for tilt in range(tilts):
                 at = (segment * tilts + tilt) * count + first + point
-                top = work.tops[b, part, tilt, lane] + line.levels[tilt]
                 sums = work.sums[b, part, :, tilt]
-                write_averages(bins.samples, sums, lane, top, _LEAST_TOTAL, out, at)
+                for lane in range(min(LANES, count - first - point)):
+                    top = work.tops[b, part, tilt, lane] + line.levels[tilt]
+                    write_averages(bins.samples, sums, lane, top, _LEAST_TOTAL, out, at + lane)
 
 
 @step
-def _read(bins: Bins, start: int, count: int, work: Work) -> None:
+def _begin(points: Points, first: int, work: Work, b: int) -> None:
+    work.limits[b] = np.inf
+    for part in range(work.peaks.shape[1]):
+        begin(points.anchored, first + part * LANES, work.terms[b, part], work.peaks[b, part])
+        for lane in range(LANES):
+            point = min(first + part * LANES + lane, len(points.limits) - 1)
+            work.limits[b] = min(work.limits[b], points.limits[point])
+            work.scales[b, part, lane] = -np.inf
+            for k in range(points.expanded.shape[1]):
+                work.expanded[b, part, k, lane] = points.expanded[point, k]
+        for tilt in range(work.tops.shape[2]):
+            store(work.tops, (b, part, tilt, 0), full(work.tops, -np.inf))
+
+
+@step
+def _read(bins: Bins, start: int, count: int, work: Work) -> float:
+    """Give the largest squared distance from the centre. The last sample fills up a block."""
     samples, positions, table = bins.samples, bins.positions, bins.samples.table
-    for i in range(count):
-        x, position = work.rows[i], positions[start + i]
+    d, farthest = work.gaps.shape[1] - 2, 0.0
+    for i in range(count + -count % ROWS):
+        x, gaps, at = work.rows[i], work.gaps[i], start + min(i, count - 1)
         if len(table):
-            later = positions[min(start + i + _AHEAD, len(positions) - 1)]
+            later, position = positions[min(at + _AHEAD, len(positions) - 1)], positions[at]
             for k in range(0, len(x) + 7, 8):
                 prefetch(table, (later, k))
             for k in range(len(x)):
                 x[k] = table[position, k]
         else:
-            read_values(samples, position, x)
+            read_values(samples, positions[at], x)
         center_values(samples, x, work.values[i])
-        work.offsets[i] = bins.offsets[start + i]
+        for k in range(d):
+            gaps[k] = x[k] - samples.center[k]
+        gaps[d] = squared_length(gaps[:d])
+        farthest = max(farthest, gaps[d])
+        work.logs[i], work.offsets[i] = bins.logs[at], bins.offsets[at]
+    return farthest
 
 
 @step
-def _weigh(logs: Array, work: Work, b: int) -> None:
-    """Find a tile's exponents, and make the bin's moments relative to any new peaks."""
-    moments, peaks, rows, exponents = work.moments[b], work.peaks[b], work.rows, work.exponents
+def _fit_transfer(nodes: Array, powers: int, span: Array, work: Work) -> None:
+    """Interpolate each power of the offset in a bin by a few of the offset in a tile."""
+    transfer, raised = work.transfer, work.raised
+    for power in range(powers):
+        for j in range(POWERS):
+            transfer[power, j] = 0
+    for node in range(powers):
+        # The middle's powers go in apart, or the terms of a high degree would cancel.
+        offset, here, middle = span[0] + span[1] * nodes[node, 0], 1.0, 1.0
+        for j in range(POWERS):
+            raised[j] = here - middle
+            transfer[0, j] += middle / powers
+            here, middle = here * offset, middle * span[0]
+        for power in range(powers):
+            for j in range(POWERS):
+                transfer[power, j] += nodes[node, 1 + power] * raised[j]
+
+
+@step
+def _weigh(rows: int, near: bool, work: Work, b: int) -> None:
+    """Find a tile's exponents, and raise the peaks."""
+    peaks, exponents = work.peaks[b], work.exponents
     for part in range(len(peaks)):
-        peak = previous = load(peaks, (part, 0))
-        terms = work.terms[b, part]
-        for i in range(len(logs)):
-            exponent = add_exponents(rows[i], terms, full(peak, logs[i]))
+        peak, terms, expanded = load(peaks, (part, 0)), work.terms[b, part], work.expanded[b, part]
+        for i in range(0, rows if near else 0, ROWS):
+            block = add_dots(work.gaps, i, expanded, len(expanded), fill_rows(work.logs, i, ROWS))
+            store(exponents, (part, i, 0), block)
+            peak = maximum(largest_row(block), peak)
+        for i in range(0 if near else rows):
+            exponent = add_exponents(work.rows[i], terms, full(peak, work.logs[i]))
             store(exponents, (part, i, 0), exponent)
             peak = maximum(exponent, peak)
-        if lanes_above(peak, previous):
-            store(peaks, (part, 0), peak)
-            decay = exp2_above(previous - peak, -_DEPTH)
-            for power in range(len(moments)):
-                for k in range(moments.shape[1]):
-                    at, factor = (power, k, part * LANES), decay * decay if k == SQUARES else decay
-                    store(moments, at, load(moments, at) * factor)
+        store(peaks, (part, 0), peak)
 
 
 @step
 def _gather(rows: int, cutoff: float, work: Work, b: int) -> int:
     """Pack the weights of the samples that have any, and count them."""
-    peaks, exponents, kept, weights, count = (
-        work.peaks[b],
-        work.exponents,
-        work.kept,
-        work.weights,
-        0,
-    )
-    last = len(peaks) - 1
+    peaks, exponents, kept, weights = work.peaks[b], work.exponents, work.kept, work.weights
+    last, count = len(peaks) - 1, 0
     floor, other = load(peaks, (0, 0)) - cutoff, load(peaks, (last, 0)) - cutoff
     for i in range(rows):
         gaps = load(exponents, (0, i, 0)) - floor
@@ -213,22 +277,17 @@ def _gather(rows: int, cutoff: float, work: Work, b: int) -> int:
         for j in range(count):
             exponent = load(exponents, (part, kept[j], 0))
             store(weights, (j, part * LANES), exp2_above(exponent - peak, -cutoff))
-    work.live[b] += count
     return count
 
 
 @step
-def _add_moments(work: Work, b: int, count: int) -> None:
-    weights, panel, kept, values, offsets = (
-        work.weights,
-        work.panel,
-        work.kept,
-        work.values,
-        work.offsets,
-    )
-    source = weights
-    for power in range(work.moments.shape[1] if count else 0):
-        sums = work.moments[b, power]
+def _sum_tile(count: int, powers: int, work: Work) -> None:
+    weights, panel, kept, values = work.weights, work.panel, work.kept, work.values
+    source, offsets = weights, work.offsets
+    for power in range(powers):
+        sums = work.fresh[power]
+        for at in range(0, sums.size, LANES):
+            store(sums, (0, at), full(sums, 0))
         total = squares = full(panel, 0)
         pair = full(fill_rows(panel, (0, 0), 2), 0)
         for j in range(count):
@@ -245,24 +304,46 @@ def _add_moments(work: Work, b: int, count: int) -> None:
 
 
 @step
+def _add_to_bin(powers: int, work: Work, b: int) -> None:
+    """Add a tile's moments to the bin's, and make those relative to any new peaks."""
+    for part in range(work.peaks.shape[1]):
+        peak, moments = load(work.peaks, (b, part, 0)), work.moments[b, part]
+        scale = load(work.scales, (b, part, 0))
+        store(work.scales, (b, part, 0), peak)
+        if lanes_above(peak, scale):
+            decay = exp2_above(scale - peak, -_DEPTH)
+            for k in range(len(moments)):
+                factor = decay * decay if k == SQUARES else decay
+                for j in range(POWERS):
+                    store(moments, (k, j, 0), load(moments, (k, j, 0)) * factor)
+        for k in range(len(moments)):
+            for j in range(0, POWERS, ROWS):
+                block = load_block(moments, (k, j, 0), fill_rows(moments, (0, 0, 0), ROWS))
+                for power in range(powers):
+                    moment = load(work.fresh, (power, k, part * LANES))
+                    block = add_outer(work.transfer, (power, j), 1, moment, block)
+                store(moments, (k, j, 0), block)
+
+
+@step
 def _close_bin(line: Line, middle: float, rise: float, work: Work, b: int) -> None:
     """End a bin, before one whose middle is higher by ``rise``."""
     for part in range(work.peaks.shape[1]):
-        if work.live[b]:
+        if lanes_above(load(work.scales, (b, part, 0)), -np.inf):
             _hand_out(line, middle, work, b, part)
+        store(work.scales, (b, part, 0), full(work.scales, -np.inf))
         # Under every tilt, some earlier sample is worth this much in the next bin.
         store(work.peaks, (b, part, 0), load(work.peaks, (b, part, 0)) - rise)
-    work.live[b] = 0
 
 
 @step
 def _hand_out(line: Line, middle: float, work: Work, b: int, part: int) -> None:
-    """Add a bin's moments to every tilt's sums, and clear them."""
-    moments, sums, tops = work.moments[b], work.sums[b, part], work.tops[b, part]
-    gains, lane = work.gains, part * LANES
+    """Add a bin's moments to every tilt's sums."""
+    moments, sums, tops = work.moments[b, part], work.sums[b, part], work.tops[b, part]
+    gains = work.gains
     for first in range(0, sums.shape[1], ROWS):
         for row in range(ROWS):
-            level = load(work.peaks, (b, part, 0)) + line.steps[first + row] * middle
+            level = load(work.scales, (b, part, 0)) + line.steps[first + row] * middle
             top = load(tops, (first + row, 0))
             store(tops, (first + row, 0), maximum(level, top))
             lower = exp2_above(0.0 - abs(level - top), -_DEPTH)
@@ -276,11 +357,8 @@ def _hand_out(line: Line, middle: float, work: Work, b: int, part: int) -> None:
             store(gains, (1, 1, row, 0), old * old)
         for k in range(len(sums)):
             kind, block = int(k == SQUARES), full(fill_rows(gains, (0, 0, 0, 0), ROWS), 0)
-            for power in range(len(moments)):
-                moment = load(moments, (power, k, lane))
+            for power in range(line.series.shape[1]):
+                moment = load(moments, (k, power, 0))
                 block = add_outer(line.series, (kind, power, first), 1, moment, block)
             earlier = load_block(sums, (k, first, 0), block) * load_block(gains, (kind, 1), block)
             store(sums, (k, first, 0), fma(block, load_block(gains, (kind, 0), block), earlier))
-    for power in range(len(moments)):
-        for k in range(len(sums)):
-            store(moments, (power, k, lane), full(moments, 0))
