@@ -38,5 +38,5 @@ def routes(monkeypatch):
 def short_lines(monkeypatch):
     """Look for lines even in sweeps as short as a test's."""
     monkeypatch.setattr(lines, "_SHORTEST_NS", 0)
-    monkeypatch.setattr(lines, "_SHARP", 0)
+    monkeypatch.setattr(lines, "_SHARP", float("inf"))
     monkeypatch.setattr(line, "_BEGINNING_NS", 0)

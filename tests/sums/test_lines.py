@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_contract, noised
 
 from mcscore import ScoreEstimator
-from mcscore._sums.routes import line
+from mcscore._sums.routes import line, lines
 from mcscore._sums.routes.lines import collinear
 
 pytestmark = [
@@ -17,6 +17,7 @@ pytestmark = [
     pytest.mark.usefixtures("short_lines"),
 ]
 RTOL = {"float64": 1e-9, "float32": 1e-4}
+SHARP = lines._SHARP
 
 
 @pytest.fixture
@@ -190,3 +191,36 @@ def test_working_memory_does_not_grow_with_a_line(d, points, tilts, routes, rng)
     held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert on_lines(routes) >= found.ess.size and peak - held < 16e6
+
+
+@pytest.mark.parametrize("rtol", [1e-2, 1e-6, 1e-12])
+def test_two_fits_together_keep_the_tolerance(rtol, eager, routes, rng):
+    """A sharp point feels one sample's error whole, where a broad one averages it away."""
+    x, v = rng.standard_normal((3000, 1)), np.linspace(-3, 3, 9)[:, None]
+    u = np.linspace(-4, 4, 12)[:, None]
+    for sigma in (0.003, 0.3):
+        routes.clear()
+        found = ScoreEstimator(x, rtol=rtol).sweep(u, sigma, v=v)
+        assert on_lines(routes) == 9 * 12
+        for t in (0, 3, 8):
+            one = {name: getattr(found, name)[t, 0] for name in ("denoised", "log_density", "ess")}
+            assert_contract(SimpleNamespace(**one), x, u, sigma, rtol, v=v[t])
+
+
+def test_short_lines_are_left_to_the_factored_sweep_where_few_samples_count(
+    monkeypatch, routes, rng
+):
+    monkeypatch.setattr(lines, "_SHARP", SHARP)
+    x, s = rng.standard_normal((4000, 30)), np.linspace(0, 0.1, 40)
+    for sigma, route in [(0.9, "line"), (0.15, "factored")]:
+        routes.clear()
+        ScoreEstimator(x).sweep(noised(x, 48, sigma, rng), sigma, s=s)
+        assert route in dict(routes) and ("line" in dict(routes)) == (route == "line")
+
+
+def test_a_line_is_sorted_once_for_all_its_points(monkeypatch, routes, rng):
+    sorts, sort = [], line.sort_into_bins
+    monkeypatch.setattr(line, "sort_into_bins", lambda *given: sorts.append(1) or sort(*given))
+    x = rng.standard_normal((2000, 4))
+    ScoreEstimator(x).sweep(x[:600], 0.9, s=np.linspace(0, 1, 500))
+    assert len(routes) > 1 and len(sorts) == 1

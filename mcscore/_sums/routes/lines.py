@@ -1,5 +1,6 @@
 """Finds the tilts of a sweep that are worth summing together, as lines."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -18,8 +19,9 @@ from .tasks import FEWEST_IN_LANES
 
 # No polynomial saves anything on fewer tilts.
 _FEWEST_TILTS = 8
-# Under this many spreads of noise, few samples have weight, so a tilt adds little to any sweep.
-_SHARP, _FEWEST_WHEN_SHARP = 0.08, 48
+# Where a usual sample's exponent is this far under the best, the factored sweep skips its
+# products. A tilt then adds little to either sweep, so a line needs this many, and at least 2d.
+_SHARP, _FEWEST_WHEN_SHARP = 600, 48
 # A shorter sweep would notice the search. And a line must be clearly cheaper, since at low noise
 # the factored sweep skips more of its work.
 _SHORTEST_NS, _CLEARLY = 2e7, 1.3
@@ -72,13 +74,14 @@ def _worthwhile(
         return Call(shard, settings, size, None, request, select(tilts, some))
 
     def pays(some: Array) -> bool:
-        if len(some) < _FEWEST_WHEN_SHARP and noise < _SHARP * shard.store.spread:
-            return False
         line = Line(call(some))
-        if line.refusal():
+        if len(some) < fewest or line.refusal():
             return False
         return _CLEARLY * (line.setup_ns() + line.cost()) < len(some) * tilt_ns
 
+    d = shard.store.d
+    sharp = math.hypot(*shard.store.spreads[:d]) / math.sqrt(_SHARP) > noise
+    fewest = max(_FEWEST_WHEN_SHARP, 2 * d) if sharp else _FEWEST_TILTS
     tilt_ns = Factored(call(np.s_[:together])).cost() / together
     if tilt_ns * len(tilts.curvature) < _SHORTEST_NS:
         return shard.store.first_row, []

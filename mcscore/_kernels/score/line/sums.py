@@ -40,6 +40,8 @@ POWERS = 12
 # A scale this many binary orders under another is 0 beside it. Its square is still normal.
 _DEPTH = 250.0
 _LEAST_TOTAL = 1e-100
+# After a long tile in which every sample had weight, this many are taken to be the same.
+_REST_TILES = 7
 # Sorted samples are scattered in memory, so each is fetched this many turns before its own.
 _AHEAD = 24
 # The blocks of points that share the reading of a tile, and the room for their sums.
@@ -101,6 +103,7 @@ class Work(NamedTuple):
     terms: Array  # (blocks, parts, 2d + 1, LANES)
     expanded: Array  # (blocks, parts, d + 2, LANES)
     limits: Array  # (blocks,)
+    rests: Array  # (blocks,): the tiles until rows of no weight are next looked for
     peaks: Array  # (blocks, parts, LANES): the largest exponent in the bin
     scales: Array  # (blocks, parts, LANES): what the bin's moments are relative to
     moments: Array  # (blocks, parts, 2 + width, POWERS, LANES)
@@ -130,6 +133,7 @@ def workspace(d: int, k: int, width: int, line: Line, dtype: np.dtype, blocks: i
         aligned_zeros((blocks, parts, 2 * d + 1, LANES)),
         aligned_zeros((blocks, parts, d + 2, LANES)),
         np.empty(blocks),
+        np.empty(blocks, np.int64),
         np.empty((blocks, parts, LANES)),
         np.empty((blocks, parts, LANES)),
         aligned_zeros((blocks, parts, sums, powers, LANES)),
@@ -187,7 +191,7 @@ def line_sums(
 
 @step
 def _begin(points: Points, first: int, work: Work, b: int) -> None:
-    work.limits[b] = np.inf
+    work.limits[b], work.rests[b] = np.inf, 0
     for part in range(work.peaks.shape[1]):
         begin(points.anchored, first + part * LANES, work.terms[b, part], work.peaks[b, part])
         for lane in range(LANES):
@@ -266,12 +270,18 @@ def _gather(rows: int, cutoff: float, work: Work, b: int) -> int:
     peaks, exponents, kept, weights = work.peaks[b], work.exponents, work.kept, work.weights
     last, count = len(peaks) - 1, 0
     floor, other = load(peaks, (0, 0)) - cutoff, load(peaks, (last, 0)) - cutoff
-    for i in range(rows):
+    for i in range(0 if work.rests[b] else rows):
         gaps = load(exponents, (0, i, 0)) - floor
         if last:
             gaps = maximum(load(exponents, (last, i, 0)) - other, gaps)
         kept[count] = i
         count += lanes_above(gaps, -1) != 0
+    if work.rests[b]:
+        work.rests[b], count = work.rests[b] - 1, rows
+        for i in range(rows):
+            kept[i] = i
+    elif count == rows > TILE // 2:
+        work.rests[b] = _REST_TILES
     for part in range(len(peaks)):
         peak = load(peaks, (part, 0))
         for j in range(count):
