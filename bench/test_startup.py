@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from common import duration, normal_samples, ratio
 
+from mcscore._cli.comparison import timed
 from mcscore._cli.selection import Selection, local_samples
 from mcscore.io._files import read_table
 from mcscore.io._table import Dialect
@@ -35,6 +36,13 @@ def test_first_result(race, report, job, tmp_path):
     seconds, _ = race(lambda: process(tmp_path), cold, rounds=3)
     row = {"job": job, "first ever": duration(seconds["cold"]), "later": duration(seconds["ours"])}
     report("A new process, from start to exit", row)
+
+
+def test_compiling_everything(report, tmp_path):
+    command = [sys.executable, "-m", "mcscore", "compile"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    seconds, _ = timed(lambda: subprocess.run(command, env=environment, check=True))
+    report("mcscore compile, with an empty cache", {"one run": duration(seconds)})
 
 
 def test_million_rows(race, report, tmp_path):
