@@ -5,6 +5,7 @@ from ._models.estimator import ScoreEstimator
 from ._models.mixture.model import GaussianMixture
 from ._models.model import ScoreModel
 from ._models.results import Estimate, TiltSummary
+from ._models.sensitivity import sensitivity
 from ._sampling.diffusion import reverse_diffusion
 from ._tilts.query_map import map_query, tilt_denoiser, tilt_score
 from ._validation.reliability import ReliabilityWarning
@@ -21,6 +22,7 @@ __all__ = [
     "map_query",
     "naive",
     "reverse_diffusion",
+    "sensitivity",
     "tilt_denoiser",
     "tilt_score",
 ]

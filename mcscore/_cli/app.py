@@ -18,6 +18,7 @@ from .grid import tilt_options
 from .output import tell
 from .sample import run_sample
 from .selection import Selection
+from .sensitivity import run_sensitivity
 from .source import Source
 from .summary import run_summary
 from .sweep import run_sweep
@@ -59,7 +60,10 @@ Prior = Annotated[
 ]
 NewPrior = Annotated[
     list[str] | None,
-    Option(metavar="NAME=FAMILY(..)", help="Its replacement, as in 'mu=normal(0,2:10:5)'."),
+    Option(
+        metavar="NAME=FAMILY(..)",
+        help="Its replacement, as in 'mu=normal(0,2:10:5)'. Repeat a name for alternatives.",
+    ),
 ]
 Quantiles = Annotated[
     str | None, Option(metavar="SPEC", help="Quantiles to add, such as 0.05,0.95.")
@@ -190,6 +194,12 @@ def summary(
     quantiles: Quantiles = None,
     chain: Chain = None,
     independent: Independent = False,
+    long: Annotated[
+        bool, Option("--long", help="Give a row for each tilt and quantity, as a report needs.")
+    ] = False,
+    baseline: Annotated[
+        int | None, Option(metavar="ROW", help="Add the changes from this tilt. The first is 0.")
+    ] = None,
 ) -> None:
     """Show what each tilt changes, and whether the samples can tell."""
     tilts = tilt_options(v, s, prior, new_prior)
@@ -197,7 +207,42 @@ def summary(
         columns or [], weights, log_weights, standardize, report or [], chain, independent
     )
     dialect = make_dialect(sep, decimal, encoding, skip, header)
-    run_summary(Source(samples, dialect, selection, scheduler), tilts, quantiles, out, plot)
+    source = Source(samples, dialect, selection, scheduler)
+    run_summary(source, tilts, quantiles, out, plot, long, baseline)
+
+
+@app.command()
+def sensitivity(
+    samples: Files,
+    log_prior: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="The columns that add up to it. By default, lprior."),
+    ] = None,
+    log_likelihood: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="The columns that add up to it. By default, log_lik."),
+    ] = None,
+    prior: Prior = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the table: .csv or .npz.")
+    ] = None,
+    plot: Plot = None,
+    columns: Columns = None,
+    weights: Weights = None,
+    log_weights: LogWeights = None,
+    sep: Sep = None,
+    decimal: Decimal = ".",
+    encoding: Encoding = "utf-8",
+    skip: Skip = 0,
+    header: Header = None,
+    chain: Chain = None,
+    independent: Independent = False,
+) -> None:
+    """Show which parameters depend on the prior or the likelihood."""
+    selection = Selection(columns or [], weights, log_weights, None, [], chain, independent)
+    source = Source(samples, make_dialect(sep, decimal, encoding, skip, header), selection)
+    named = {"log_prior": log_prior or [], "log_likelihood": log_likelihood or []}
+    run_sensitivity(source, named, prior or [], out, plot)
 
 
 @app.command()

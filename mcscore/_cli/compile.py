@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import roll
 from .._models.estimator import ScoreEstimator
+from .._models.sensitivity import sensitivity
 from .._runtime.cache import folders_used
 from .._validation.checks import listing
 
@@ -48,4 +49,5 @@ def _run_kernels() -> None:
     ScoreEstimator(x[:1000]).smooth(2).score(x[:50], 0.5)
     ScoreEstimator.from_tilts([x[:99], x[99:198]], s=[0, 0.1]).summary()
     ScoreEstimator(x[:99]).score(x[0], 0.5)
+    sensitivity(x[:999], x[:999, 0])
     roll.loss(x[:, 0], x[:, 1] > 1)

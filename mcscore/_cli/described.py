@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import pandas as pd
 from .._models.model import ScoreModel
 from .._models.results import TiltSummary
 from .._runtime.types import Array
+from .._tilts.summary import numbers_per_mean
+from .._tilts.verdicts import FAILED
 from .._validation.checks import check_result_size
 from .._validation.labels import Labelled
 from .._validation.reliability import ReliabilityWarning
@@ -24,6 +27,11 @@ BAND = np.array([0.05, 0.95])
 # The verdict comes first, where a wide table cannot push it off the screen.
 _VERDICT = ["reliable", "ess", "pareto_k", "kl", "log_normalizer"]
 _SAVED = "v s log_normalizer mean std stderr kl ess pareto_k reliable trusted"
+_SAVED_LAST = "log_normalizer_stderr r_hat change change_stderr log_normalizer_change_stderr"
+# The fields that have the units of their column, and the others that each column has.
+_IN_UNITS = ("mean", "std", "stderr", "quantiles", "quantile_stderr", "change", "change_stderr")
+_BY_COLUMN = (*_IN_UNITS, "trusted", "failed", "r_hat")
+_OF_NORMALIZERS = ("log_normalizer", "log_normalizer_stderr", "log_normalizer_change_stderr")
 # Squared, this is lost in rounding.
 _TOO_SMALL_TO_TILT = 1e-12
 
@@ -36,47 +44,61 @@ class Described(NamedTuple):
     levels: Array  # of the quantiles that belong in its table
 
 
-def check_summary_size(tilts: int, samples: Samples, levels: Array) -> None:
+def check_summary_size(
+    tilts: int, samples: Samples, levels: Array, baseline: int | None = None
+) -> None:
     """Refuse too large a table, before the tilts are worked out."""
     described = len({*samples.names, *samples.report_names})
-    check_result_size((tilts,), len(samples.names) + (4 + 2 * len(levels)) * described)
+    check_result_size(
+        (tilts,), len(samples.names) + numbers_per_mean(len(levels), baseline) * described
+    )
 
 
-def summarize(model: ScoreModel, samples: Samples, grid: Grid, levels: Array) -> Described:
+def summarize(
+    model: ScoreModel, samples: Samples, grid: Grid, levels: Array, baseline: int | None = None
+) -> Described:
     """Describe the samples' columns and then the reported ones."""
     extra = [k for k, name in enumerate(samples.report_names) if name not in samples.names]
     names, values = samples.names + [samples.report_names[k] for k in extra], samples.x
     if extra:
         values = np.concatenate([samples.x, samples.report[:, extra]], axis=1)
-    quantiles = levels if len(levels) else None
+    asked: dict[str, Any] = {"quantiles": levels if len(levels) else None, "baseline": baseline}
     model, tilts = _with_prior_columns(model, samples, grid)
     of = Labelled(values, tuple(names)) if extra else None
-    result = model.summary(**tilts.arguments(), of=of, quantiles=quantiles)
-    fields = ["mean", "std", "stderr", "trusted"] + ["quantiles", "quantile_stderr"] * bool(
-        len(levels)
-    )
-    found = {field: np.array(getattr(result, field)[..., : len(names)]) for field in fields}
-    for columns in _sharing_gaps(samples, names):
+    result = model.summary(**tilts.arguments(), of=of, **asked)
+    found: dict[str, Any] = {
+        field: np.array(array[..., : len(names)])
+        for field, array in _fields(result, _BY_COLUMN).items()
+    }
+    for columns in sharing_gaps(samples, names):
         some, tilts = _without_rows(samples, grid, samples.gaps[names[columns[0]]])
         of = Labelled(values[:, columns], tuple(names[k] for k in columns))
-        own = some.summary(**tilts.arguments(), of=of, quantiles=quantiles)
-        for field in fields:
-            found[field][..., columns] = getattr(own, field)
+        own = some.summary(**tilts.arguments(), of=of, **asked)
+        for field, array in _fields(own, found).items():
+            found[field][..., columns] = array
 
     center = np.pad(samples.center, (0, len(extra)))
     scale = np.pad(samples.scale, (0, len(extra)), constant_values=1)
-    for field in set(fields) - {"trusted"}:
+    for field in found.keys() & _IN_UNITS:
         found[field] = scale * found[field] + (center if field in ("mean", "quantiles") else 0)
-    found |= {"v": grid.v, "log_normalizer": result.log_normalizer.copy()}
+    normalizers = {field: a.copy() for field, a in _fields(result, _OF_NORMALIZERS).items()}
     for rows, reason, about_means in grid.doubts:
-        found["log_normalizer"][rows] = np.nan
+        for array in normalizers.values():
+            array[rows] = np.nan
+        if baseline is not None and rows[baseline]:
+            normalizers["log_normalizer_change_stderr"][:] = np.nan
         if about_means:
             found["trusted"][rows] = False
+            found["failed"][rows] |= FAILED["bound"]
             warnings.warn(reason, ReliabilityWarning, stacklevel=1)
         else:
             tell("note", reason)
-    changes: dict[str, Any] = found
-    return Described(replace(result, **changes), names, levels)
+    found |= normalizers | {"v": grid.v, "names": tuple(samples.names)}
+    return Described(replace(result, **found, of_names=tuple(names)), names, levels)
+
+
+def _fields(result: TiltSummary, names: Iterable[str]) -> dict[str, Array]:
+    return {name: array for name in names if (array := getattr(result, name)) is not None}
 
 
 def _with_prior_columns(model: ScoreModel, samples: Samples, grid: Grid) -> tuple[ScoreModel, Grid]:
@@ -96,7 +118,7 @@ def _with_prior_columns(model: ScoreModel, samples: Samples, grid: Grid) -> tupl
     return model, grid._replace(v=np.pad(grid.v, [(0, 0), (0, len(others))]))
 
 
-def _sharing_gaps(samples: Samples, names: list[str]) -> list[list[int]]:
+def sharing_gaps(samples: Samples, names: list[str]) -> list[list[int]]:
     """Group the columns that lack the same rows. A cluster's are taken one by one."""
     groups = defaultdict(list)
     for name, gaps in samples.gaps.items():
@@ -132,13 +154,18 @@ def print_summary(described: Described, samples: Samples, grid: Grid) -> None:
 def summary_frame(described: Described, samples: Samples, grid: Grid) -> pd.DataFrame:
     """Give a row for each tilt."""
     result, names, levels = described
-    assert result.trusted is not None
-    more = {f"stderr_{name}": result.stderr[:, k] for k, name in enumerate(names)} | grid.parameters
-    for j, level in enumerate(levels):
-        assert result.quantiles is not None
-        more |= {f"q{level:.12g}_{name}": result.quantiles[:, j, k] for k, name in enumerate(names)}
-    more["trusted"] = np.asarray(result.trusted.all(axis=1))
-    return pd.concat([result.to_frame(samples.names, names), pd.DataFrame(more)], axis=1)
+    frame = replace(result, quantile_levels=levels).to_frame(samples.names, names)
+    # Files keep their first columns in place: the priors and quantiles come before newer errors.
+    errors = list(frame).index("log_normalizer_stderr")
+    quantiles = -1 - len({f"{level:.12g}" for level in levels}) * len(names)
+    more = {"prior": grid.priors} if grid.has_alternatives else {}
+    parts = [frame.iloc[:, :errors], pd.DataFrame(grid.parameters), frame.iloc[:, quantiles:]]
+    return pd.concat([*parts, frame.iloc[:, errors:quantiles], pd.DataFrame(more)], axis=1)
+
+
+def long_frame(described: Described, samples: Samples, grid: Grid) -> pd.DataFrame:
+    """Give a row for each tilt and quantity."""
+    return replace(described.result, quantile_levels=described.levels).table(grid.labels(samples))
 
 
 def summary_arrays(described: Described, samples: Samples, grid: Grid) -> dict[str, Array]:
@@ -149,4 +176,5 @@ def summary_arrays(described: Described, samples: Samples, grid: Grid) -> dict[s
     if len(levels):
         arrays["quantile_levels"] = levels
         arrays |= {name: getattr(result, name) for name in ("quantiles", "quantile_stderr")}
-    return arrays | grid.saved_priors()
+    arrays |= grid.saved_priors() | _fields(result, _SAVED_LAST.split())
+    return arrays | {"tilt": np.array(grid.labels(samples))}

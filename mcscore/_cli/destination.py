@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
-# Names that the output of summary, sweep, roll and bench has, as a CSV and as an archive.
+# Names that the output of each command has, as a CSV and as an archive.
 _RESULT_MARKS = (
     {"ess", "pareto_k"},
     {"sigma", "log_density", "ess"},
     {"row", "label", "gradient"},
     {"tilts", "method", "seconds"},
+    {"diagnosis", "prior_slope"},
 )
 
 

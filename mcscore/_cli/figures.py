@@ -4,10 +4,12 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from .. import plot
@@ -24,6 +26,8 @@ _MOST_TILTS, _MOST_SIGMAS, _MOST_MEANS = 5, 3, 12
 _DRAWS = 1_000  # of each tilt, to choose the axis limits
 _MOST_IMAGES, _NEAREST = 10, 3
 _MOST_DENSITIES, _BINS = 3, 200
+_MOST_PRIOR_PANELS, _MOST_NAMED_TILTS = 4, 12
+_POWERS = 2 ** np.linspace(-1, 1, 9)
 
 
 @contextmanager
@@ -91,16 +95,25 @@ def save_means(
 ) -> None:
     """Draw a panel for each of a few means, and one for the density under each new prior."""
     result, names, _ = described
+    if grid.has_alternatives:  # which no number orders, so the tilts stand side by side
+        result = replace(result, v=0 * result.v, s=0 * result.s)
     first = [name for name in (*samples.prior_names, *samples.report_names) if name in names]
     shown = shown_columns([*map(names.index, first), *grid.tilted], len(names), _MOST_MEANS)
-    count = len(shown) + len(samples.prior_names)
+    densities = range(min(len(samples.prior_names), _MOST_PRIOR_PANELS))
+    count, named = len(shown) + len(densities), grid.has_alternatives
     across = math.ceil(math.sqrt(count))
-    with figure(path, math.ceil(count / across), across, (3.8, 2.8)) as axes:
+    with figure(path, math.ceil(count / across), across, (3.8, 3.6 if named else 2.8)) as axes:
         panels, tilted = iter(axes.flat), list(map(printable, samples.names))
         for k, ax in zip(shown, panels, strict=False):
-            label, parameters = printable(names[k]), _varying(grid)
+            label = printable(names[k])
+            parameters = {"tilt": np.arange(len(result))} if named else _varying(grid)
             plot.summary(result, ax=ax, column=k, names=tilted, label=label, parameters=parameters)
-        for k, ax in zip(range(len(samples.prior_names)), panels, strict=False):
+            if named and len(result) <= _MOST_NAMED_TILTS:
+                labels = list(map(printable, grid.labels(samples)))
+                style = {"rotation": 30, "ha": "right", "fontsize": "x-small", "parse_math": False}
+                ax.set_xticks(parameters["tilt"], labels, **style)
+                ax.set_xlabel("")
+        for k, ax in zip(densities, panels, strict=False):
             _densities(ax, np.asarray(samples.prior_values[:, k]), grid, model, result.reliable)
             ax.set_xlabel(printable(samples.prior_names[k]), parse_math=False)
         for ax in panels:
@@ -119,6 +132,7 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
     curves = [(model, {"color": "0.2", "lw": 2, "label": "before"})]
     for t in _spaced(len(grid.s), _MOST_DENSITIES):
         label = ", ".join(f"{values[t]:.3g}" for values in _varying(grid).values()) or f"tilt {t}"
+        label = printable(grid.priors[t]) if grid.has_alternatives else label
         label = f"after: {label}" + ", unreliable" * (not reliable[t])
         curves.append((grid.apply(model, t), {"ls": "-" if reliable[t] else ":", "label": label}))
     weights, order = np.exp([np.asarray(each.log_weights) for each, _ in curves]), x.argsort()
@@ -129,7 +143,45 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
         masses = gaussian_filter1d(np.histogram(x, edges, weights=each)[0], _BINS / 60)
         ax.plot((edges[1:] + edges[:-1]) / 2, masses / np.diff(edges), **style)
     ax.set(ylabel="density", ylim=(0, None))
-    ax.legend(frameon=False, fontsize="small")
+    for text in ax.legend(frameon=False, fontsize="small").get_texts():
+        text.set_parse_math(False)
+
+
+def save_powers(
+    path: Path, frame: pd.DataFrame, models: dict[str, ScoreModel], logs: dict[str, Array]
+) -> None:
+    """Draw the means that are most sensitive to the prior, against the power of each density."""
+    frame = frame.loc[frame.nlargest(_MOST_MEANS, next(iter(logs)).removeprefix("log_")).index]
+    across = math.ceil(math.sqrt(len(frame)))
+    with figure(path, math.ceil(len(frame) / across), across, (3.6, 2.6)) as axes:
+        panels = iter(axes.flat)
+        for row, ax in zip(frame.sort_index().itertuples(), panels, strict=False):
+            for name, values in logs.items():
+                _powers(ax, models[row.quantity], row.quantity, name.removeprefix("log_"), values)
+            ax.set_xscale("log")
+            ax.set_xticks(_POWERS[::2], [f"{power:.2g}" for power in _POWERS[::2]])
+            ax.minorticks_off()
+            ax.set_xlabel("power")
+            ax.set_ylabel(f"mean of {printable(row.quantity)}", parse_math=False)
+            ax.set_title(row.diagnosis, fontsize="medium")
+        for ax in panels:
+            ax.remove()
+        axes[0, 0].legend(frameon=False, fontsize="small")
+        caption = "Band: two standard errors of the change.\nHollow: not trusted."
+        axes[0, 0].figure.supxlabel(caption, fontsize="small", color="0.35")
+
+
+def _powers(ax: Any, model: Any, quantity: str, density: str, logs: Array) -> None:
+    column = model.samples[:, model.names.index(quantity)]
+    ratios = np.outer(_POWERS - 1, logs - np.median(logs))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ReliabilityWarning)  # the marks show it
+        found = model.summary(log_ratio=ratios, of=column, baseline=len(_POWERS) // 2)
+    mean, error, doubtful = found.mean[:, 0], 2 * found.change_stderr[:, 0], ~found.trusted[:, 0]
+    color = "C0" if density == "prior" else "C1"
+    ax.plot(_POWERS, mean, marker="o", ms=3, lw=1.2, color=color, label=density)
+    ax.fill_between(_POWERS, mean - error, mean + error, color=color, alpha=0.25, lw=0)
+    ax.plot(_POWERS[doubtful], mean[doubtful], "o", ms=4, color=color, mfc="white")
 
 
 def _tilt_lines(grid: Grid, t: int, labels: dict[int, str]) -> list[str]:
@@ -143,7 +195,7 @@ def _varying(grid: Grid) -> dict[str, Array]:
     split = {name: name.removeprefix("prior_").rpartition("_") for name in grid.parameters}
     return {
         printable(f"{split[name][2]} of the prior on {split[name][0]}"): values
-        for name, values in grid.parameters.items()
+        for name, values in grid.shared_parameters.items()
         if np.ptp(values)
     }
 

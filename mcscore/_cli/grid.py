@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._models.model import ScoreModel
+from .._models.tables import tilt_labels
 from .._runtime.types import Array
 from .._validation.checks import MOST_TILTS, check_result_size
-from .priors import Doubt, PriorChanges, parse_priors, prior_ratios
+from .bounds import Doubt
+from .priors import OLD, PriorChanges, parse_priors, prior_ratios
 from .selection import EVERY_PIXEL, Samples, Selection
 from .specs import combine_tilts, parse_slopes, parse_spec
 
@@ -39,7 +41,9 @@ def tilt_options(
     """Read and check the options."""
     priors = parse_priors(old or [], new or [])
     if smooth and priors.total() > 1:
-        raise ValueError("with --smooth, --new-prior takes one value for each parameter")
+        raise ValueError(
+            "with --smooth, --new-prior takes one value for each parameter, and no alternatives"
+        )
     options = TiltOptions(parse_slopes(v or []), parse_spec("--s", s), priors, smooth)
     if (least := options.s.min()) < 0:
         raise ValueError(f"--s must not be negative, since a tilt can only narrow; found {least:g}")
@@ -57,6 +61,7 @@ class Grid(NamedTuple):
     parameters: dict[str, Array]  # the new priors', each (T,)
     log_ratio: Any  # (T, N), or (1, N) for all, or None
     doubts: Sequence[Doubt] = ()
+    priors: Sequence[str] = ()  # each tilt's, spelled out
 
     def arguments(self) -> dict[str, Any]:
         """Give the keywords for ``summary`` and ``sweep``."""
@@ -79,11 +84,28 @@ class Grid(NamedTuple):
         """Spell out one tilt, under the headers of the printed table."""
         return ", ".join(f"{name} = {values[t]:g}" for name, values in self.parts(samples).items())
 
+    def labels(self, samples: Samples) -> list[str]:
+        """Name each tilt by its priors, and by what else varies."""
+        parts = {f"v_{samples.names[k]}": self.v[:, k] for k in self.tilted} | {"s": self.s}
+        return tilt_labels(parts, self.priors or None)
+
+    @property
+    def shared_parameters(self) -> dict[str, Array]:
+        """The priors' parameters that every tilt has."""
+        return {name: each for name, each in self.parameters.items() if not np.isnan(each).any()}
+
+    @property
+    def has_alternatives(self) -> bool:
+        """Whether the priors differ in more than their parameters' values."""
+        numbered = any(name.endswith("_alternative") for name in self.parameters)
+        return numbered or len(self.shared_parameters) < len(self.parameters)
+
     def parts(self, samples: Samples) -> dict[str, Array]:
         """Give the numbers (T,) that the options set, by their headers."""
         names = samples.names
         labels = {k: self.label(names, k) if samples.image_shape else names[k] for k in self.tilted}
-        parts = {f"v_{label}": self.v[:, k] for k, label in labels.items()} | self.parameters
+        parts = {f"v_{label}": self.v[:, k] for k, label in labels.items()}
+        parts |= self.shared_parameters
         return parts | ({"s": self.s} if self.s.any() or not parts else {})
 
     def smoothed(self, model: Any) -> "tuple[ScoreModel, Grid]":
@@ -100,14 +122,21 @@ class Grid(NamedTuple):
         return {"prior_names": np.array(list(self.parameters)), "prior_values": values}
 
 
-def make_grid(samples: Samples, options: TiltOptions) -> Grid:
-    """Give every combination: ``--v`` changes slowest, and ``--s`` fastest."""
+def make_grid(samples: Samples, options: TiltOptions, old_first: bool = False) -> Grid:
+    """Give every combination: ``--v`` changes slowest, and ``--s`` fastest.
+
+    With ``old_first`` and new priors, the draws as they are come before those.
+    """
     check_result_size((options.total(),), 4 * len(samples.names))
     v, s, tilted = combine_tilts(samples, options.v, options.s)
     if not samples.prior_names:
         return Grid(v, s, tilted, {}, None)
     fastest, count = len(options.s), options.priors.total()
     slow, prior, fast = np.indices((len(s) // fastest, count, fastest)).reshape(3, -1)
-    parameters, log_ratio, doubts = prior_ratios(options.priors, samples, prior)
-    own = slow * fastest + fast
-    return Grid(v[own], s[own], tilted, parameters, log_ratio, doubts)
+    v, s = v[slow * fastest + fast], s[slow * fastest + fast]
+    if old_first:
+        v, s, prior = np.pad(v, [(1, 0), (0, 0)]), np.append(0, s), np.append(OLD, prior)
+    parameters, texts, log_ratio, doubts = prior_ratios(options.priors, samples, prior)
+    if old_first:
+        texts[0] += " (old)"
+    return Grid(v, s, tilted, parameters, log_ratio, doubts, texts)

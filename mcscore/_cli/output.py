@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -51,7 +51,15 @@ def tell_notes(notes: list[str]) -> None:
 
 def print_table(frame: pd.DataFrame) -> None:
     """Write a table to standard output."""
-    print(frame.rename(columns=printable).to_string(index=False, float_format="{:.6g}".format))
+    print(_with_text(frame, printable).to_string(index=False, float_format="{:.6g}".format))
+
+
+def _with_text(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    """Change the headers, and the cells that hold text."""
+    frame = frame.rename(columns=change)
+    for k in np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes]).tolist():
+        frame.isetitem(k, frame.iloc[:, k].map(lambda x: change(x) if isinstance(x, str) else x))
+    return frame
 
 
 @contextmanager
@@ -92,9 +100,7 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
 
 def as_csv(frame: pd.DataFrame, file: IO[Any], header: bool = True) -> None:
     """Write CSV. A name that a spreadsheet would run as a formula gets an apostrophe."""
-    safe = frame.rename(
-        columns=lambda name: "'" + name if name.startswith(FORMULA_STARTS) else name
-    )
+    safe = _with_text(frame, lambda name: "'" + name if name.startswith(FORMULA_STARTS) else name)
     safe.to_csv(file, index=False, header=header, lineterminator="\n")
 
 

@@ -1,8 +1,7 @@
 """Turns ``--prior`` and ``--new-prior`` into log ratios at the samples."""
 
-import itertools
 import math
-import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,40 +11,14 @@ import numpy as np
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
 from .._validation.checks import LARGEST_RESULT_BYTES, MOST_TILTS
-from ..io._table import Table, counted
+from ..io._table import Table, array_name, name_key
+from .bounds import Doubt, doubts, off_the_edges
+from .families import Prior, parse_prior
 from .selection import Samples
-from .specs import parse_spec
 
-# Stan's names for the parameters, in its order. All but the locations must be positive.
-_PARAMETERS = {
-    "normal": ("mu", "sigma"),
-    "student_t": ("nu", "mu", "sigma"),
-    "cauchy": ("mu", "sigma"),
-    "lognormal": ("mu", "sigma"),
-    "exponential": ("beta",),
-    "gamma": ("alpha", "beta"),
-    "beta": ("alpha", "beta"),
-    "flat": (),
-    "halfnormal": ("sigma",),
-    "halfcauchy": ("sigma",),
-    "uniform": ("low", "high"),
-}
-_LOCATIONS = ("mu", "low", "high")
-# A share of a prior, or an error in a log Bayes factor, that is too small to matter.
-_NEGLIGIBLE = 1e-3
-# Draws press on a bound if this share of them is within a quarter of their spread of it.
-_PRESSING = 0.005
-# Values that no draw has, except by rounding. More than this share of them means a wrong family.
-_OPEN_EDGES, _MOST_ROUNDED = {"lognormal": (0,), "gamma": (0,), "beta": (0, 1)}, 0.05
 _BATCH_NUMBERS = 2**20
-
-
-class Prior(NamedTuple):
-    """A family on one column, with the values that each parameter takes."""
-
-    column: str
-    family: str
-    values: list[Array]
+# In place of the number of a combination of new priors, this stands for the old ones.
+OLD = -1
 
 
 class PriorChanges(NamedTuple):
@@ -54,211 +27,204 @@ class PriorChanges(NamedTuple):
     old: list[Prior]
     new: list[Prior]
 
+    def alternatives(self) -> list[list[Prior]]:
+        """Group the new priors that have the same name."""
+        groups = defaultdict(list)
+        for prior in self.new:
+            groups[name_key(prior.column, cased=True)].append(prior)
+        return list(groups.values())
+
+    def sizes(self) -> list[int]:
+        """Count each name's new priors."""
+        groups = self.alternatives()
+        return [sum(math.prod(map(len, prior.values)) for prior in group) for group in groups]
+
     def total(self) -> int:
-        """Count the combinations of new parameters."""
-        return math.prod(len(values) for prior in self.new for values in prior.values)
+        """Count the combinations of new priors."""
+        return math.prod(self.sizes())
 
 
-class Doubt(NamedTuple):
-    """Tilts whose answer depends on a bound that the file does not record."""
+class NewPriors(NamedTuple):
+    """Those of T tilts."""
 
-    rows: Array  # (T,) of bool
-    reason: str
-    about_means: bool  # or else only about the Bayes factor
+    parameters: dict[str, Array]  # by their headers, each (T,). NaN where a family lacks one
+    texts: list[str]
+    log_ratio: Any  # (T, N), or (1, N) if all have the same
+    doubts: list[Doubt]
+
+
+class _Change(NamedTuple):
+    """One name's priors. An array's elements change together, but may have had their own."""
+
+    name: str
+    old: list[tuple[Prior, list[int]]]  # each with its columns of the priors' values
+    new: list[Prior]
 
 
 def parse_priors(old_specs: list[str], new_specs: list[str]) -> PriorChanges:
     """Read both options."""
-    old = [_parse("--prior", spec) for spec in old_specs]
+    old = [parse_prior("--prior", spec) for spec in old_specs]
     for prior in old:
         if any(len(values) > 1 for values in prior.values):
             raise ValueError(f"--prior takes one value for each parameter of {prior.column}")
-    changes = PriorChanges(old, [_parse("--new-prior", spec) for spec in new_specs])
+    changes = PriorChanges(old, [parse_prior("--new-prior", spec) for spec in new_specs])
     if (count := changes.total()) > MOST_TILTS:
         raise ValueError(f"--new-prior has {count:,} combinations, and the limit is {MOST_TILTS:,}")
     return changes
 
 
-def _paired(changes: PriorChanges, table: Table) -> PriorChanges:
-    """Put the old priors in the new ones' order. The table says which names are the same."""
-    old, new = (
-        _by_column("--prior", changes.old, table),
-        _by_column("--new-prior", changes.new, table),
-    )
-    for lacking, have, others in [("--prior", new, old), ("--new-prior", old, new)]:
-        for column in (prior.column for key, prior in have.items() if key not in others):
-            raise ValueError(
-                f"{column} needs a {lacking} too, such as {lacking} '{column}=normal(0,5)'; "
-                "--prior is the one that the draws were made with"
-            )
-    return PriorChanges([old[key] for key in new], changes.new)
-
-
-def _by_column(option: str, priors: list[Prior], table: Table) -> dict[int, Prior]:
-    found: dict[int, Prior] = {}
-    for prior in priors:
-        if found.setdefault(table.find(prior.column), prior) is not prior:
-            raise ValueError(f"{option} names {prior.column!r} twice")
-    return found
-
-
-def _parse(option: str, text: str) -> Prior:
-    match = re.fullmatch(r"(.+)=\s*(\w+)\s*(?:\((.*)\))?\s*", text, re.DOTALL)
-    if not match or (family := match[2].lower()) not in _PARAMETERS:
-        raise ValueError(
-            f"{option} takes NAME=FAMILY(...), such as 'mu=normal(0,5)', with one of "
-            f"{', '.join(map(_form, _PARAMETERS))}; found {text!r}"
-        )
-    names, parts = _PARAMETERS[family], (match[3] or "").strip()
-    usage = f"{option} {text!r} must have the form {match[1].strip()}={_form(family)}"
-    numbers = f"{usage}, where each is a number or low:high:count"
-    values = [parse_spec(option, part, numbers) for part in parts.split(",") if parts]
-    if len(values) != len(names):
-        raise ValueError(usage)
-    for name, each in zip(names, values, strict=True):
-        if name not in _LOCATIONS and each.min() <= 0:
-            raise ValueError(f"{usage}, where {name} is positive")
-    if family == "uniform" and values[0].max() >= values[1].min():
-        raise ValueError(f"{usage}, where low is under high")
-    return Prior(match[1].strip(), family, values)
-
-
-def _form(family: str) -> str:
-    return f"{family}({','.join(_PARAMETERS[family])})" if _PARAMETERS[family] else family
-
-
-def prior_ratios(
-    changes: PriorChanges, samples: Samples, which: Array
-) -> tuple[dict[str, Array], Any, list[Doubt]]:
-    """Give the new parameters by their headers, the log ratios and any doubts, for T tilts.
-
-    Tilt t takes combination ``which[t]``. The ratios are (T, N), or (1, N) if there is only one.
-    """
-    changes = _paired(changes, samples.table)
-    ranges = {
-        f"prior_{column}_{name}": values
-        for column, prior in zip(samples.prior_names, changes.new, strict=True)
-        for name, values in zip(_PARAMETERS[prior.family], prior.values, strict=True)
-    }
-    grid, x = np.array(list(itertools.product(*ranges.values()))), samples.prior_values
-    rows = which if len(grid) > 1 else which[:1]
-    if samples.log_weights is not None:  # rows of no weight may hold anything
-        x = np.where(samples.log_weights[:, None] > -np.inf, x, np.nan)
-    pairs = enumerate(zip(*changes, strict=True))
-    x = np.stack([_off_the_edges(x[:, k], pair, samples.table) for k, pair in pairs], axis=1)
-    ratios = partial(_log_ratios, changes, grid, rows)
+def prior_ratios(priors: PriorChanges, samples: Samples, which: Array) -> NewPriors:
+    """Give tilt t the combination ``which[t]``, or the old priors where that is `OLD`."""
+    changes, x = _paired(priors, samples), _prior_values(samples)
+    picks = np.where(which == OLD, OLD, np.unravel_index(np.maximum(which, 0), priors.sizes()))
+    columns: dict[int, Any] = {}
+    found = []
+    for change, own in zip(changes, picks, strict=True):
+        for old, some in change.old:
+            draws = off_the_edges(x[:, some], [old, *change.new], samples.table)
+            columns |= {k: draws[:, at] for at, k in enumerate(some)}
+            found += [d._replace(rows=d.rows[own]) for d in _doubts(old, change.new, draws)]
+    x = np.stack([columns.get(k, x[:, k]) for k in range(x.shape[1])], axis=1)
+    distinct = picks if np.ptp(which) else picks[:, :1]
+    ratios, count = partial(_log_ratios, changes, distinct), distinct.shape[1]
     if not isinstance(x, np.ndarray):
-        logs = x.rechunk({1: -1}).map_blocks(
-            ratios, chunks=(x.chunks[0], (len(rows),)), dtype=float
-        )
-    elif (size := 8 * len(rows) * len(x)) > LARGEST_RESULT_BYTES:
+        logs = x.rechunk({1: -1}).map_blocks(ratios, chunks=(x.chunks[0], (count,)), dtype=float)
+    elif (size := 8 * count * len(x)) > LARGEST_RESULT_BYTES:
         raise ValueError(
-            f"{len(rows):,} tilts with new priors on {len(x):,} rows would take "
+            f"{count:,} tilts with new priors on {len(x):,} rows would take "
             f"{size / 2**30:,.1f} GiB, and the limit is {LARGEST_RESULT_BYTES // 2**30} GiB; "
             "ask for them in parts"
         )
     else:
         logs = ratios(x)
-    doubts = [doubt._replace(rows=doubt.rows[which]) for doubt in _doubts(changes, grid, x)]
-    return dict(zip(ranges, grid[which].T, strict=True)), logs.T, doubts
+    pairs = list(zip(changes, picks, strict=True))
+    parameters = {
+        key: row[own] for change, own in pairs for key, row in _parameters(change).items()
+    }
+    texts = map(", ".join, zip(*(_texts(change)[own] for change, own in pairs), strict=True))
+    return NewPriors(parameters, list(texts), logs.T, found)
 
 
-def _off_the_edges(x: Any, priors: tuple[Prior, Prior], table: Table) -> Any:
-    """Move the few draws that a file has rounded to where a density is 0 or infinite."""
-    for edge in {edge for prior in priors for edge in _OPEN_EDGES.get(prior.family, ())}:
-        count = int((x == edge).sum())
-        if not 0 < count <= max(1, _MOST_ROUNDED * len(x)):
-            continue
-        # Such a draw was nearer the edge than any that kept its digits.
-        step = float(np.where(abs(x - edge) > 0, abs(x - edge), 1).min()) / 2
-        inside = np.nextafter(1 - step, 0) if edge else max(step, np.finfo(float).tiny)
-        x = np.where(x == edge, inside, x)
-        table.notes.append(
-            f"took {counted(count, 'draw')} of {priors[0].column} at exactly {edge} as rounded, "
-            "and found the priors' densities just inside"
-        )
-    return x
-
-
-def _log_ratios(changes: PriorChanges, grid: Array, rows: Array, x: Array) -> Array:
-    """Give (n, len(rows)) in batches, since a density makes several arrays of its result's size."""
-    logs = np.empty((len(rows), len(x)))
-    for part in even_slices(len(x), max(_BATCH_NUMBERS // len(rows), 1)):
-        logs[:, part] = _batch_ratios(changes, grid, x[part]).T[rows]
-    return logs.T
-
-
-def _batch_ratios(changes: PriorChanges, grid: Array, x: Array) -> Array:
-    """Give (n, P), from each prior's column of ``x``."""
-    logs, parameters = np.zeros((len(x), len(grid))), iter(grid.T)
-    for old, new, values in zip(*changes, x.T[:, :, None], strict=True):
-        before = _log_density(old.family, values, *old.values)
-        after = _log_density(new.family, values, *itertools.islice(parameters, len(new.values)))
-        if (bad := np.isinf(before) | (after == np.inf).any(axis=1, keepdims=True)).any():
-            option, prior = ("--prior", old) if np.isinf(before).any() else ("--new-prior", new)
-            raise ValueError(
-                f"{prior.column} has a draw of {values[bad][0]:g}, where the density of "
-                f"{option} {prior.family} is 0 or infinite; check the family"
-            )
-        logs += np.where(np.isnan(values), 0, after - before)
+def log_prior(priors: list[Prior], samples: Samples) -> Array:
+    """Add up the priors' log densities at each row."""
+    x, owners = _prior_values(samples), _owners("--prior", priors, samples.table)
+    logs = np.zeros(len(x))
+    for prior, some in _parts(owners, list(owners), samples):
+        draws = off_the_edges(x[:, some], [prior], samples.table)
+        logs += np.nansum(_log_density("--prior", prior, draws), axis=(1, 2))
     return logs
 
 
-def _doubts(changes: PriorChanges, grid: Array, x: Any) -> Iterator[Doubt]:
-    """Find where a bound on a parameter would cut different shares from its two priors."""
-    parameters = iter(grid.T)
-    for k, (old, new) in enumerate(zip(*changes, strict=True)):
-        values, draws = list(itertools.islice(parameters, len(new.values))), x[:, k]
-        if "flat" in (old.family, new.family):  # there is no Bayes factor to get wrong
-            continue
-        before, after = _distribution(old.family, *old.values), _distribution(new.family, *values)
-        low, high, spread = (float(f(draws)) for f in (np.nanmin, np.nanmax, np.nanstd))
-        unclear = np.zeros(len(grid), bool)
-        for start, stop in [(0, np.inf), (-np.inf, 0), (0, 1)]:
-            if low < start or high > stop:
-                continue
-            shares = [each.cdf(stop) - each.cdf(start) for each in (before, after)]
-            # The bound shows in a family that keeps to it, or in draws that stop at it.
-            ends = [each.support() for each in (before, after)]
-            shown = np.logical_or(*((first >= start) & (last <= stop) for first, last in ends))
-            shown = shown | (min(low - start, stop - high) < spread and stop != 1)
-            unclear |= shown & ~np.isclose(shares[0], shares[1], _NEGLIGIBLE, 0)
-        if unclear.any():
-            reason = (
-                f"log_normalizer is left empty: the draws of {old.column} look bounded, and a "
-                "bound would cut different shares from its two priors; name families that keep to "
-                "the bound, such as halfnormal, halfcauchy or uniform"
-            )
-            yield Doubt(unclear, reason, False)
-        if old.family != "uniform" or np.array_equal(old.values, [[0], [1]]):
-            continue
-        for [end], beyond in zip(old.values, (after.cdf, after.sf), strict=True):
-            rows = beyond(end) > _NEGLIGIBLE
-            if end and rows.any() and float((abs(draws - end) < spread / 4).mean()) > _PRESSING:
-                reason = (
-                    f"the draws of {old.column} stop at {end:g}, with their prior, and cannot "
-                    "speak for a new prior that goes past that; run the sampler again under it"
-                )
-                yield Doubt(rows, reason, True)
+def _prior_values(samples: Samples) -> Any:
+    if samples.log_weights is None:
+        return samples.prior_values
+    # Rows of no weight may hold anything.
+    return np.where(samples.log_weights[:, None] > -np.inf, samples.prior_values, np.nan)
 
 
-def _log_density(family: str, x: Array, *values: Array) -> Array:
-    return np.zeros_like(x) if family == "flat" else _distribution(family, *values).logpdf(x)
+def _paired(priors: PriorChanges, samples: Samples) -> list[_Change]:
+    """Find each new prior's old ones. The table says which names are the same."""
+    table, groups = samples.table, priors.alternatives()
+    old = _owners("--prior", priors.old, table)
+    new = _owners("--new-prior", [group[0] for group in groups], table)
+    used = {id(old[k]) for k in new if k in old}
+    lacking = [("--prior", table.names[k]) for k in new if k not in old]
+    lacking += [("--new-prior", prior.column) for prior in priors.old if id(prior) not in used]
+    for option, column in lacking:
+        raise ValueError(
+            f"{column} needs a {option} too, such as {option} '{column}=normal(0,5)'; "
+            "--prior is the one that the draws were made with"
+        )
+    changes = []
+    for group in groups:
+        columns = table.elements(group[0].column)
+        name = table.names[columns[0]]
+        name = name if columns == table.like(group[0].column) else array_name(name)
+        changes.append(_Change(name, _parts(old, columns, samples), group))
+    return changes
 
 
-def _distribution(family: str, *values: Array) -> Any:
-    from scipy import stats
+def _owners(option: str, priors: list[Prior], table: Table) -> dict[int, Prior]:
+    """Give the prior of each of the table's columns that has one."""
+    found: dict[int, Prior] = {}
+    for prior in priors:
+        for k in table.elements(prior.column):
+            if found.setdefault(k, prior) is not prior:
+                advice = "; for alternatives, write the same name in each" * (option != "--prior")
+                raise ValueError(f"{option} names {table.names[k]!r} twice{advice}")
+    return found
 
-    families: dict[str, Any] = {
-        "normal": stats.norm,
-        "student_t": stats.t,
-        "cauchy": stats.cauchy,
-        "lognormal": lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)),
-        "exponential": lambda beta: stats.expon(scale=1 / beta),
-        "gamma": lambda alpha, beta: stats.gamma(alpha, scale=1 / beta),
-        "beta": stats.beta,
-        "halfnormal": lambda sigma: stats.halfnorm(scale=sigma),
-        "halfcauchy": lambda sigma: stats.halfcauchy(scale=sigma),
-        "uniform": lambda low, high: stats.uniform(low, high - low),
-    }
-    return families[family](*values)
+
+def _parts(
+    owners: dict[int, Prior], columns: list[int], samples: Samples
+) -> list[tuple[Prior, list[int]]]:
+    """Group some of the table's columns by their prior, as places among the priors' values."""
+    places = {name: at for at, name in enumerate(samples.prior_names)}
+    parts: dict[int, tuple[Prior, list[int]]] = {}
+    for k in columns:
+        parts.setdefault(id(owners[k]), (owners[k], []))[1].append(places[samples.table.names[k]])
+    return list(parts.values())
+
+
+# The next three have an entry for each of a name's new priors, and a last one for `OLD`.
+
+
+def _parameters(change: _Change) -> dict[str, Array]:
+    (old, _), *others = change.old
+    each = [(prior, prior.combinations()) for prior in [*change.new, old]]
+    ends, out = np.cumsum([len(rows) for _, rows in each]), {}
+    for name in dict.fromkeys(name for prior in change.new for name in prior.parameters):
+        out[name] = values = np.full(ends[-1], np.nan)
+        for (prior, rows), end in zip(each[:-1] if others else each, ends, strict=False):
+            if name in prior.parameters:
+                values[end - len(rows) : end] = rows[:, prior.parameters.index(name)]
+    if len(change.new) > 1:
+        out["alternative"] = np.append(np.arange(len(change.new)), np.nan).repeat(
+            np.diff([0, *ends])
+        )
+    return {f"prior_{change.name}_{name}": values for name, values in out.items()}
+
+
+def _texts(change: _Change) -> Array:
+    new = [f"{change.name} ~ {text}" for prior in change.new for text in prior.texts()]
+    names = [change.name] if len(change.old) == 1 else [old.column for old, _ in change.old]
+    old = (f"{n} ~ {prior.texts()[0]}" for n, (prior, _) in zip(names, change.old, strict=True))
+    return np.array([*new, ", ".join(old)], object)
+
+
+def _doubts(old: Prior, alternatives: list[Prior], draws: Any) -> Iterator[Doubt]:
+    starts = np.cumsum([0, *(len(new.combinations()) for new in alternatives)])
+    found: dict[tuple[Any, ...], Array] = {}
+    for new, start in zip(alternatives, starts, strict=False):
+        for rows, *cause in doubts(old, new, draws):
+            every = found.setdefault(tuple(cause), np.zeros(starts[-1] + 1, bool))
+            every[start : start + len(rows)] |= rows
+    return (Doubt(rows, *cause) for cause, rows in found.items())
+
+
+def _log_ratios(changes: list[_Change], picks: Array, x: Array) -> Array:
+    """Give (n, T) in batches, since a density makes several arrays of its result's size."""
+    logs = np.zeros((picks.shape[1], len(x)))
+    for change, own in zip(changes, picks, strict=True):
+        for old, columns in change.old:
+            for part in even_slices(len(x), _BATCH_NUMBERS // (len(logs) * len(columns))):
+                logs[:, part] += _batch_ratios(old, change.new, x[part, columns]).T[own]
+    return logs.T
+
+
+def _batch_ratios(old: Prior, alternatives: list[Prior], x: Array) -> Array:
+    """Give (n, new priors + 1), summed over the columns of ``x``."""
+    before = _log_density("--prior", old, x)
+    after = [*(_log_density("--new-prior", new, x) for new in alternatives), before]
+    return np.hstack([np.nansum(logs - before, axis=1) for logs in after])
+
+
+def _log_density(option: str, prior: Prior, x: Array) -> Array:
+    """Only a new prior may rule a draw out."""
+    logs = prior.log_density(x)
+    if (bad := (np.isinf(logs) if option == "--prior" else logs == np.inf).any(axis=-1)).any():
+        raise ValueError(
+            f"{prior.column} has a draw of {x[bad][0]:g}, where the density of "
+            f"{option} {prior.family} is 0 or infinite; check the family"
+        )
+    return logs

@@ -35,13 +35,14 @@ class Selection(NamedTuple):
     columns: list[str]
     weights: str | None
     log_weights: str | None
-    standardize: bool
+    standardize: bool | None  # None if the command has no use for it
     report: list[str]
     chain: str | None = None
     independent: bool | None = None  # None if the command reports no errors
-    priors: tuple[str, ...] = ()  # the columns that have new priors
+    priors: tuple[str, ...] = ()  # the columns or arrays that have priors
     tilted: tuple[str, ...] = ()  # those that --v names
     joint: bool = True  # whether a row needs all the samples' columns, or only those above
+    densities: tuple[int, ...] = ()  # the positions of log densities, which are not samples
 
 
 class Roles(NamedTuple):
@@ -49,7 +50,7 @@ class Roles(NamedTuple):
 
     data: list[int]
     report: list[int]
-    priors: list[int]
+    priors: list[int]  # and then any log densities
     weight: list[int]  # one, or none
     is_log: bool  # whether that holds logarithms
 
@@ -117,7 +118,8 @@ def choose_roles(table: Table, selection: Selection, whole: bool = True) -> Role
     weight = [] if name is None else [table.find(name)]
     report, data = table.find_all(selection.report), table.find_all(selection.columns)
     chain = [] if selection.chain is None else [table.find(selection.chain)]
-    priors = list(dict.fromkeys(map(table.find, selection.priors)))
+    priors = list(dict.fromkeys(k for name in selection.priors for k in table.elements(name)))
+    priors += [k for k in selection.densities if k not in priors]
     if not weight:
         for name, like_log in unused_weights(table, data + report + chain + priors):
             table.notes.append(
@@ -125,7 +127,7 @@ def choose_roles(table: Table, selection: Selection, whole: bool = True) -> Role
                 f"{'--log-weights' if like_log else '--weights'} {shlex.quote(name)}"
             )
     if not data:
-        data = numeric_columns(table, weight + report + chain)
+        data = numeric_columns(table, {*weight, *report, *chain, *selection.densities})
         if whole:
             spared = priors + list(map(table.find, selection.tilted))
             data = without_gaps(table, data, spared, nan=selection.joint)
@@ -249,11 +251,11 @@ def make_samples(
     spread = spread / np.sqrt(present)
     varies = spread > 1e-12 * np.abs(mean)
 
-    center, scale = np.zeros(d), np.ones(d)
+    center, scale, least = np.zeros(d), np.ones(d), spread[varies].min(initial=np.inf)
     if selection.standardize:
         center, scale = mean, np.where(varies, spread, 1)
         x = (x - center) / scale
-    elif varies.any() and spread.max() >= _UNEQUAL_SCALES * (least := spread[varies].min()):
+    elif selection.standardize is False and spread.max() >= _UNEQUAL_SCALES * least:
         table.notes.append(
             f"{names[spread.argmax()]} has {spread.max() / least:,.0f} times the spread of "
             f"{names[list(spread).index(least)]}; consider --standardize"

@@ -90,7 +90,9 @@ def run_sweep(
         elif picture:
             from .figures import save_fields
 
-            save_fields(picture, model, samples.names, tilts, sigmas, source.selection.standardize)
+            save_fields(
+                picture, model, samples.names, tilts, sigmas, bool(source.selection.standardize)
+            )
         print_summary(described, samples, tilts)
         if options.smooth:
             tell_fit_error()

@@ -1,6 +1,7 @@
 """Lines up a call's tilts, quantities and observations with a model's names and rows."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from .._tilts.observation import Observation, check_observation
 from .._tilts.tilts import Tilts
 from .._validation import shapes
 from .._validation.alignment import Labels, align, readings
-from .._validation.checks import as_real, row_numbers
-from .._validation.labels import Names
+from .._validation.checks import as_real, check_one_each, row_numbers
+from .._validation.labels import Names, check_names, is_a, is_dict
 from .backend import Backend
 
 
@@ -46,7 +47,8 @@ def with_tilts(
     """Give a backend that holds the tilts' log ratios, the tilts in a row, and their shape."""
     v, rows = by_name(backend.labels, "v", v, rest=0), np.array(0)
     if log_ratio is not None:
-        log_ratio = log_ratios(backend, "log_ratio", log_ratio)
+        read = _named_ratios if is_dict(log_ratio) else log_ratios
+        log_ratio = read(backend, "log_ratio", log_ratio)
         rows = np.arange(math.prod(log_ratio.shape[:-1])).reshape(log_ratio.shape[:-1])
     v, s = shapes.tilts(v, s, backend.labels.event, rows.shape)
     tilts = Tilts(v.reshape(-1, backend.d), s.ravel())
@@ -75,10 +77,54 @@ def observation(backend: Backend, y: Any, noise: Any, mask: Any, matrix: Any) ->
 def with_quantities(backend: Backend, of: Any) -> tuple[Backend, Names]:
     """Give a backend that has the quantities too, and a name for each."""
     rows = backend.rows("of")
-    values, names, _ = align("of", of, Labels((), rows=backend.labels.rows), rows=0, columns=True)
-    values = rows.as_array("of", values)
+    values, names = (
+        _named_quantities(backend, of) if is_dict(of) else _quantities(backend, "of", of)
+    )
     unnamed = (f"of[{j}]" for j in range(math.prod(values.shape[1:])))
     return rows.with_quantities(values), names or tuple(unnamed)
+
+
+def _quantities(backend: Backend, name: str, of: Any) -> tuple[Any, Names | None]:
+    values, names, _ = align(name, of, Labels((), rows=backend.labels.rows), rows=0, columns=True)
+    return backend.rows("of").as_array(name, values), names
+
+
+def _named_quantities(backend: Backend, of: Mapping[Any, Any]) -> tuple[Any, Names | None]:
+    """Put a dict's entries side by side. One with more axes has a name for each element."""
+    if not of:
+        raise ValueError("of is an empty dict, so there is nothing to describe")
+    columns: list[Any] = []
+    names: list[str] = []
+    for key, entry in of.items():
+        named = is_a(entry, "xarray", "DataArray")
+        values, own = _quantities(backend, f"of[{key!r}]", entry.rename(key) if named else entry)
+        if values.shape[:1] != (backend.count,):
+            raise ValueError(
+                f"of[{key!r}] must have a row for each of the {backend.count} samples; "
+                f"found shape {values.shape}"
+            )
+        if values.ndim == 1:
+            own = (str(key),)
+        elif not (named and own):
+            places = own or (",".join(map(str, at)) for at in np.ndindex(values.shape[1:]))
+            own = tuple(f"{key}[{place}]" for place in places)
+        columns.append(values.reshape(backend.count, -1))
+        names += own
+    return np.concatenate(columns, axis=1), check_names(names, (len(names),))
+
+
+def _named_ratios(backend: Backend, name: str, log_ratio: Mapping[Any, Any]) -> Any:
+    """Stack a dict's entries. A number, such as 0, stands for the same at every sample."""
+    rows, each = backend.rows(name), []
+    if not log_ratio:
+        raise ValueError(f"{name} is an empty dict, so there are no tilts")
+    for key, entry in log_ratio.items():
+        own = f"{name}[{key!r}]"
+        values = rows.as_array(own, align(own, entry, backend.labels, rows=-1).values)
+        if values.ndim:
+            check_one_each(own, values.shape, backend.count or 0)
+        each.append(np.broadcast_to(values, (backend.count or 0,)))
+    return np.stack(each)
 
 
 def log_ratios(backend: Backend, name: str, log_ratio: Any) -> Any:

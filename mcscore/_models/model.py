@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,16 +13,7 @@ from .._sampling.conventions import knows_size, takes_alpha
 from .._sampling.diffusion import sample_model
 from .._sampling.schedule import Plan
 from .._tilts.mean_matching import solve_for_mean
-from .._tilts.summary import (
-    chain_faults,
-    misfit_faults,
-    misfits,
-    origin_faults,
-    summarize,
-    tilt_ess,
-    warn,
-    warn_of_tilts,
-)
+from .._tilts.summary import misfit_faults, misfits, origin_faults, tilt_ess, warn, warn_of_tilts
 from .._tilts.tilts import linear
 from .._validation import shapes
 from .._validation.checks import (
@@ -30,17 +22,17 @@ from .._validation.checks import (
     check_finite,
     check_one_each,
     check_result_size,
-    listing,
-    quantile_levels,
     whole_number,
 )
 from .._validation.labels import Names
 from . import batches, inputs
 from .backend import ERROR_FIELDS, ESTIMATE_FIELDS, Backend
 from .results import Estimate, TiltSummary
+from .summaries import own_faults, summary_of
 
 Model = TypeVar("Model", bound="ScoreModel")
 Named = ArrayLike | Mapping[str, ArrayLike]
+Ratios = ArrayLike | Mapping[Any, ArrayLike]
 
 # Exact draws that show a sampler the finest scale of the model.
 _SCOUTS = 500
@@ -366,7 +358,7 @@ class ScoreModel(ABC):
         s: ArrayLike = 0,
         alpha: ArrayLike | None = None,
         progress: bool = False,
-        log_ratio: ArrayLike | None = None,
+        log_ratio: Ratios | None = None,
         stderr: bool = False,
     ) -> Estimate:
         """Evaluate every point at every noise level under every tilt.
@@ -383,8 +375,8 @@ class ScoreModel(ABC):
             number of axes. In a dict, each name has an array that does.
         progress : bool
             Whether to show a bar on standard error.
-        log_ratio : array_like, shape tilts + (N,), optional
-            More log weight for each sample, as in `reweight`. It adds to ``v`` and ``s``.
+        log_ratio : array_like, shape tilts + (N,), or dict, optional
+            More log weight for each sample, as in `summary`. It adds to ``v`` and ``s``.
         stderr : bool
             Whether to add the standard errors of the denoiser and the score.
 
@@ -421,8 +413,9 @@ class ScoreModel(ABC):
         v: Named = 0,
         s: ArrayLike = 0,
         of: Any = None,
-        log_ratio: ArrayLike | None = None,
+        log_ratio: Ratios | None = None,
         quantiles: ArrayLike | None = None,
+        baseline: int | str | None = None,
     ) -> TiltSummary:
         """Describe the distribution under each tilt, and say whether to trust that.
 
@@ -431,13 +424,17 @@ class ScoreModel(ABC):
         v : array_like, scalar or shape tilts + event, or dict
         s : array_like, shape tilts
             The tilts, which add to this model's own. They broadcast as in `sweep`.
-        of : array_like, shape (N, k), optional
+        of : array_like, shape (N, k), or dict, optional
             Other quantities at the samples, to describe in place of the coordinates. They take
-            the same forms as samples do.
-        log_ratio : array_like, shape tilts + (N,), optional
-            More log weight for each sample, as in `reweight`. It adds to ``v`` and ``s``.
+            the same forms as samples do. A DataFrame or a dict names them.
+        log_ratio : array_like, shape tilts + (N,), or dict, optional
+            More log weight for each sample, as in `reweight`. It adds to ``v`` and ``s``. A dict
+            names the tilts, and each entry has shape (N,) or is a number.
         quantiles : array_like, shape (Q,), optional
             Probabilities at which to add quantiles and their errors.
+        baseline : int or str, optional
+            A row's number, or its key in ``log_ratio``. It adds each mean's change from that
+            row's. The rows share their samples, so a change is often known better than a mean.
 
         Returns
         -------
@@ -457,26 +454,9 @@ class ScoreModel(ABC):
         >>> found.mean.round(1), found.reliable
         (array([-0.5,  0.5]), array([ True,  True]))
         """
-        levels = quantile_levels(quantiles)
-        backend, of_names = (
-            (self._backend, None) if of is None else inputs.with_quantities(self._backend, of)
-        )
-        backend, tilts, _ = inputs.with_tilts(backend, v, s, log_ratio, scores=False)
-        last = None if of_names is None else len(of_names)
-        rows = summarize(backend.distribution, self.event_shape, tilts, last, levels)
-        r_hat = np.ravel(rows.pop("failing_r_hat").max(axis=0, initial=0))
-        believed = np.ravel(rows["trusted"][rows["reliable"]].all(axis=0)) | (r_hat > 0)
-        faults = origin_faults(samples := backend.distribution.samples, last)
-        faults += chain_faults(samples, r_hat, of_names or self.names)
-        faults += misfit_faults(rows.pop("misfit"))
-        if doubtful := [name for k, name in enumerate(of_names or ()) if not believed[k]]:
-            faults.append(
-                f"too few samples are behind the mean and error of {listing(doubtful)}, "
-                "where trusted is False, although the tilt is reliable"
-            )
-        warn_of_tilts(samples, self.names, rows["ess"], rows["pareto_k"], faults)
-        rows = {name: a if a.dtype == bool else a.astype(self.dtype) for name, a in rows.items()}
-        return TiltSummary(**rows, names=self.names, of_names=of_names)
+        found, faults = summary_of(self._backend, v, s, of, log_ratio, quantiles, baseline)
+        warn(faults)
+        return found
 
     def tilt_to_mean(self: Model, mean: Named, *, s: float = 0) -> Model:
         """Find the tilt that has a given mean.
@@ -493,6 +473,12 @@ class ScoreModel(ABC):
         Returns
         -------
         ScoreModel
+            Its errors, and those of its tilts, allow for v having been fitted to the samples.
+
+        Warns
+        -----
+        ReliabilityWarning
+            If the result is not ``reliable``.
 
         Raises
         ------
@@ -501,7 +487,7 @@ class ScoreModel(ABC):
 
         Examples
         --------
-        >>> p = mcscore.ScoreEstimator([0.0, 1.0])
+        >>> p = mcscore.ScoreEstimator([0.0, 1.0] * 100)
         >>> print(p.tilt_to_mean(0.75).v.round(3))  # log 3
         1.099
         """
@@ -511,8 +497,10 @@ class ScoreModel(ABC):
         check_finite("mean", np.where(np.isnan(target), 0, target))
         start = self.tilt(s=s)
         source, target = start._backend.distribution, np.broadcast_to(target, self.event_shape)
-        v = solve_for_mean(source, target.ravel(), self.names)
-        return start.tilt(v.reshape(self.event_shape))
+        v, fixed = solve_for_mean(source, target.ravel(), self.names)
+        found = source.tilted(v, 0).fitted(fixed) if len(fixed) else source
+        warn(own_faults(found, self.names))
+        return self._with(replace(start._backend, distribution=found))
 
     def sample(
         self,

@@ -1,10 +1,9 @@
-"""The errors of weighted means, and whether to believe them.
+"""The errors of weighted means, and of the differences between tilts.
 
-A small Pareto k does not make an error bar right, since the runs that missed a tail look best.
-So the terms z = r·(value − mean) behind the error itself are counted too.
+With shares r, a mean's terms are z = r·(value − mean), and its variance is Σz² times their
+autocorrelation time. A change from a baseline has the terms z − z⁰, and a log normaliser r − r⁰.
 """
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 
 from .._kernels.score.records import Averages, Exponents
 from .._kernels.summary.errors import FIRST, FOURTH, SQUARES, VARIANCE, block_sums
-from .._runtime.threads import even_slices, run
+from .._runtime.threads import run
 from .._runtime.types import Array
 from .._sums.averages import keep_largest
 from .._sums.exponents import select
@@ -22,9 +21,8 @@ from .._sums.routes import scan
 from .._sums.store import Shard
 from .chains import Chains
 from .pareto import pareto_ks, tail_length
+from .tilts import batches
 
-ENOUGH_ESS, LARGEST_K = 100, 0.7
-_ENOUGH_TERMS = 10
 # Under this, a standard error says nothing.
 LEAST_ESS = 2
 # The log weights of tails that are held at once. Terms by block may be four times as many.
@@ -33,6 +31,8 @@ _HELD_NUMBERS = 2**19
 _NO_WEIGHT = 745
 # A mean is measured again if its rounding is this share of its error. Each pass gains 15 digits.
 _ROUGH, _MOST_PASSES = 1e-9, 12
+# Σ(z − z⁰)² comes from Σz², Σz⁰² and Σz·z⁰. Under this share of those, it has too few digits.
+_CANCELLED = 1e-9
 
 
 class Weighing(NamedTuple):
@@ -57,6 +57,13 @@ class Tails(NamedTuple):
     scarcity: Array | None = None
 
 
+class Against(NamedTuple):
+    """What tilts are compared with."""
+
+    own: Weighing  # the model that was asked, for the log normalisers
+    baseline: int | None  # one of the tilts
+
+
 class Errors(NamedTuple):
     """For each of T tilts, and each of k values."""
 
@@ -67,6 +74,9 @@ class Errors(NamedTuple):
     stderr: Array
     time: Array  # the autocorrelation time
     terms: Array  # the effective number of terms behind `stderr`
+    # These are 0 unless asked for.
+    normalizer_stderr: Array  # (T,)
+    change_stderr: Array  # (T, k + 1): the log normaliser's comes last. NaN where it has cancelled
 
 
 class _Measured(NamedTuple):
@@ -75,32 +85,34 @@ class _Measured(NamedTuple):
     totals: Array  # (T, 4): of shares, samples with weight, share × log ratio and share × scarcity
     powers: Array  # (T, 3, k): the power sums but the last
     series: Array  # (T, blocks, k + 1): the terms by block, if there are chains; then the shares'
+    gaps: Array  # (T, 2): Σ(r − r⁰)², for the model's own shares and for the baseline's
+    shared: Array  # (T, k): Σz·z⁰, for the baseline's terms
+    own_series: Array  # (blocks,): the last column of `series`, for the model's own shares
     log_fourth: Array  # (T, k): log Σz⁴
     tails: Array  # (T, longest): the largest log weights, or −inf
 
 
 def find_errors(
-    sums: Sums, weighing: Weighing, chains: Chains | None, tails: Tails | None
+    sums: Sums,
+    weighing: Weighing,
+    chains: Chains | None,
+    tails: Tails | None,
+    against: Against | None = None,
 ) -> Errors:
     """Measure each tilt's errors.
 
     Without ``tails``, Pareto k is NaN.
     """
     longest = 1 + (tail_length(sums.count, tails.longest_time) if tails else 0)
-    count, k = weighing.found.mean.shape
+    (count, k), parts = weighing.found.mean.shape, []
     each = max(longest, chains.size * (k + 1) // 4 if chains else 0)
-    parts = [
-        _errors(sums, weighing.select(part), chains, longest, tails)
-        for part in even_slices(count, _HELD_NUMBERS // each)
-    ]
+    for part, rows, at in batches(
+        count, _HELD_NUMBERS / each, against.baseline if against else None
+    ):
+        here = against and against._replace(baseline=at)
+        found = _errors(sums, weighing.select(rows), chains, longest, tails, here)
+        parts.append([field[: part.stop - part.start] for field in found])
     return Errors(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def trusted(errors: Errors, ess: Array, rows: int) -> Array:
-    """Say which means, with their errors, pass every check. ``rows`` counts the samples given."""
-    light_tail = errors.pareto_k <= min(LARGEST_K, 1 - 1 / math.log10(max(rows, 2)))
-    enough = ess[:, None] / errors.time >= min(ENOUGH_ESS, rows / 2)
-    return light_tail[:, None] & enough & (errors.terms >= _ENOUGH_TERMS)
 
 
 def standard_errors(variances: Array, ess: Array) -> Array:
@@ -112,11 +124,27 @@ def standard_errors(variances: Array, ess: Array) -> Array:
     return np.where(lonely, np.inf, np.sqrt(np.maximum(variances, 0)))
 
 
+def contrast_errors(
+    normalizers: Array, changes: Array, ess: Array, against: Against
+) -> tuple[Array, Array]:
+    """Give the roots of the variances of log normalisers and of changes. Both sides need an ESS."""
+    if (baseline := against.baseline) is not None:
+        changes = standard_errors(changes, np.minimum(ess, ess[baseline]))
+        changes[baseline] = 0
+    return standard_errors(normalizers, np.minimum(ess, against.own.found.ess)), changes
+
+
 def _errors(
-    sums: Sums, weighing: Weighing, chains: Chains | None, longest: int, tails: Tails | None
+    sums: Sums,
+    weighing: Weighing,
+    chains: Chains | None,
+    longest: int,
+    tails: Tails | None,
+    against: Against | None,
 ) -> Errors:
+    scarce = tails and tails.scarcity
     for _ in range(_MOST_PASSES):
-        measure = partial(_measure, weighing, chains, tails and tails.scarcity, longest, sums.count)
+        measure = partial(_measure, weighing, against, chains, scarce, longest, sums.count)
         found, mean = sums.reduce(measure, partial(_combine, longest)), weighing.found.mean
         # A mean is rounded to the size of the values, which a rare event's chance is far below.
         rounding = found.powers[:, FIRST]
@@ -155,11 +183,48 @@ def _errors(
         largest = [tail[-n:] for tail, n in zip(np.sort(found.tails), lengths, strict=True)]
         shapes = pareto_ks(largest, sums.threads)
     stderr = standard_errors(times[:, :-1] * squares, ess)
-    return Errors(ratio_sum / total, shapes, mean, variance, stderr, times[:, :-1], terms)
+    contrasts = np.zeros(len(ess)), np.zeros(times.shape)
+    if against:
+        variances = _contrasts(found, terms > 0, chains, against.baseline, sums.threads)
+        contrasts = contrast_errors(*variances, ess, against)
+    return Errors(
+        ratio_sum / total, shapes, mean, variance, stderr, times[:, :-1], terms, *contrasts
+    )
+
+
+def _contrasts(
+    found: _Measured,
+    varies: Array,
+    chains: Chains | None,
+    baseline: int | None,
+    threads: int | None,
+) -> tuple[Array, Array]:
+    """Give the variances of the log normalisers, (T,), and of the changes, (T, k + 1)."""
+    normalizers, squares = found.gaps[:, 0], found.powers[:, SQUARES]
+    if chains is not None:
+        series = found.series[..., -1] - found.own_series
+        normalizers = normalizers * chains.times(series, normalizers)
+    if baseline is None:
+        return normalizers, np.zeros((len(squares), squares.shape[1] + 1))
+    apart = squares + squares[baseline]
+    changes = np.column_stack([np.maximum(apart - 2 * found.shared, 0), found.gaps[:, 1]])
+    cancelled = (varies & (changes[:, :-1] < _CANCELLED * apart)).any(axis=1)
+
+    def allow_for(chains: Chains, start: int, stop: int) -> None:
+        for t in range(start, stop):
+            if t != baseline:
+                series = (found.series[t] - found.series[baseline]).T.copy()
+                changes[t] *= chains.times(series, changes[t])
+
+    if chains is not None:
+        run(partial(allow_for, chains), len(changes), 10 * found.series[0].size, threads)
+    changes[cancelled] = np.nan
+    return normalizers, changes
 
 
 def _measure(
     weighing: Weighing,
+    against: Against | None,
     chains: Chains | None,
     scarcity: Any,
     longest: int,
@@ -169,16 +234,30 @@ def _measure(
     store, count, k = shard.store, *weighing.found.mean.shape
     powers, tails = np.zeros((count, 4, k)), np.full((count, longest), -np.inf)
     totals, series = np.zeros((count, 4)), np.zeros((count, chains.size if chains else 0, k + 1))
+    gaps, products = np.zeros((count, 2)), np.zeros((count, 4, k))
+    own_series, baseline = np.zeros(series.shape[1]), against.baseline if against else None
+    references = [all_shares(shard, against.own, 0)] if against else []
+    if baseline is not None:
+        references.append(all_shares(shard, weighing, baseline))
     if chains is not None:
         blocks = chains.blocks(store)
-        series[:, :, k] = np.bincount(blocks, minlength=chains.size) / -present
+        series[:, :, k] = even = np.bincount(blocks, minlength=chains.size) / -present
+        if against:
+            own_series = even + np.bincount(blocks, references[0], chains.size)
 
     def measure(t: int) -> None:
         mean, tail = weighing.found.mean[t].copy(), np.empty(0)
         for start, logs, shares, ratios in tilted_shares(shard, weighing, t):
             scan.add_powers(store, start, shares, mean, powers[t])
             tail = keep_largest(np.concatenate([tail, keep_largest(logs, longest)]), longest)
+            if baseline not in (None, t):
+                both = shares.copy()
+                both[: len(logs)] *= references[1][start:][: len(logs)]
+                scan.add_powers(store, start, both, mean, products[t])
             shares = shares[: len(logs)]
+            for j, reference in enumerate(references):
+                gap = shares - reference[start:][: len(logs)]
+                gaps[t, j] += np.einsum("i,i", gap, gap)
             totals[t, :2] += (
                 shares.sum(),
                 np.count_nonzero(logs > weighing.found.log_total[t] - _NO_WEIGHT),
@@ -198,7 +277,11 @@ def _measure(
     run(task, count, scan.scan_ns(store, 2 * k + 20), shard.threads)
     with np.errstate(divide="ignore"):
         log_fourth = np.log(powers[:, FOURTH]) + 4 * np.log(scan.power_unit(store))
-    return _Measured(totals, powers[:, :FOURTH], series, log_fourth, tails)
+    moves = weighing.found.mean - weighing.found.mean[baseline or 0]
+    shared = products[:, VARIANCE] + moves * products[:, FIRST]
+    return _Measured(
+        totals, powers[:, :FOURTH], series, gaps, shared, own_series, log_fourth, tails
+    )
 
 
 def tilted_shares(
@@ -227,6 +310,6 @@ def all_shares(shard: Shard, weighing: Weighing, t: int) -> Array:
 
 def _combine(longest: int, parts: list[_Measured]) -> _Measured:
     *added, log_fourth, tails = zip(*parts, strict=True)
-    totals, powers, series = (sum(arrays[1:], arrays[0]) for arrays in added)
     tail = keep_largest(np.hstack(tails), longest)
-    return _Measured(totals, powers, series, np.logaddexp.reduce(log_fourth), tail)
+    totals = (sum(arrays[1:], arrays[0]) for arrays in added)
+    return _Measured._make([*totals, np.logaddexp.reduce(log_fourth), tail])

@@ -20,10 +20,11 @@ _MOST_STEPS, _MOST_UNBOUNDED_STEPS = 300, 20_000
 _CONVERGED, _ACCEPTED = 1e-11, 1e-7
 # It starts again if the spread has shrunk by this factor. Each start gains 11 digits.
 _SHRUNK, _MOST_STARTS = 100, 12
+_LARGEST_MISS = _ACCEPTED * _SHRUNK
 
 
-def solve_for_mean(source: Distribution, target: Array, names: Names | None) -> Array:
-    """Give v, which is 0 where ``target`` is NaN."""
+def solve_for_mean(source: Distribution, target: Array, names: Names | None) -> tuple[Array, Array]:
+    """Give v, and the coordinates that it fixes. It is 0 where ``target`` is NaN."""
     box = source.box
     constant = (box[0] == box[1]) & np.isclose(box[0], target, rtol=1e-12, atol=0)
     fixed = np.flatnonzero(~np.isnan(target) & ~constant)
@@ -36,7 +37,7 @@ def solve_for_mean(source: Distribution, target: Array, names: Names | None) -> 
             )
     v = np.zeros(len(target))
     if not len(fixed):
-        return v
+        return v, fixed
     check_square("tilt_to_mean", len(fixed), "fixed coordinates")
     bounded, (_, mean, covariance) = np.isfinite(box).all(), source.moments(v, fixed)
     # Beside a far-off value, a miss that is tiny for the spread may be large for the bulk.
@@ -61,8 +62,10 @@ def solve_for_mean(source: Distribution, target: Array, names: Names | None) -> 
         reached = (np.abs(gradient) <= _ACCEPTED * share + rounding).all()
         if not (reached or (reach < unit).any()):
             break
-    if reached:
-        return v
+    # Whatever units the search ended in, a miss is judged by the spread that the result has.
+    allowed = _LARGEST_MISS * np.sqrt(covariance.diagonal()) + 8 * np.spacing(np.abs(target[fixed]))
+    if reached and (np.abs(mean - target)[fixed] <= allowed).all():
+        return v, fixed
     asked = np.array2string(target, threshold=12)
     if not bounded:
         raise ValueError(f"the search for a tilt with the mean {asked} did not converge")

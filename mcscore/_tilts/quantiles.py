@@ -17,6 +17,7 @@ from .._sums.protocol import Sums
 from .._sums.store import SampleStore, Shard
 from .chains import Chains
 from .errors import Weighing, all_shares, standard_errors
+from .influence import pooled_variances
 from .origin import Origin
 
 _INTERVAL = 1.96
@@ -149,7 +150,7 @@ def _variances(
     """Correct the variances of the ``share`` at or below each quantile, for chains and pooling."""
     if origin.pool is not None:
         each = _terms(running, quantiles, share, np.arange(store.count), store.count)
-        return np.array([origin.pooled_errors(store, terms)[0] for terms in each])
+        return np.array([pooled_variances(store, origin, terms) for terms in each])
     if origin.chains is None or blocks is None:
         return variance
     each = _terms(running, quantiles, share, blocks, origin.chains.size)

@@ -12,16 +12,16 @@ from .._runtime.types import Array
 from .._validation.checks import check_result_size, listing
 from .._validation.labels import Names
 from .._validation.reliability import ReliabilityWarning
-from .errors import ENOUGH_ESS, LARGEST_K
 from .observation import Observation
-from .tilts import TiltMoments, Tilts
+from .tilts import TiltMoments, Tilts, batches
+from .verdicts import ENOUGH_ESS, FAILED, LARGEST_K
 from .weighted import QUANTILE_FIELDS, WeightedSamples
 
 Self = TypeVar("Self")
 
 _MOST_TILTS_AT_ONCE = 256
-_ROW_FIELDS = ("log_normalizer", "kl", "ess", "pareto_k")
-_COLUMN_FIELDS = ("mean", "std", "stderr", "trusted", "failing_r_hat")
+_ROW_FIELDS = ("log_normalizer", "log_normalizer_stderr", "kl", "ess", "pareto_k")
+_COLUMN_FIELDS = ("mean", "std", "stderr", "failed", "r_hat")
 
 
 class Distribution(Protocol):
@@ -44,14 +44,22 @@ class Distribution(Protocol):
     def tilted(self: Self, v: Array | float, s: float) -> Self:
         """Add a tilt, sharing all that has been built."""
 
+    def fitted(self: Self, fixed: Array) -> Self:
+        """Record that the tilt was chosen to give some coordinates their means."""
+
     def observed(self: Self, observation: Observation) -> Self:
         """Give the distribution of X given an observation."""
 
     def moments(self, v: Array | float = 0, covariance: Array | None = None) -> TiltMoments:
         """Describe one linear tilt, with the covariance of any given coordinates."""
 
-    def describe(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
-        """Give the fields of a `TiltSummary`, for the point or for the ``last`` few values."""
+    def describe(
+        self, tilts: Tilts, last: int | None, levels: Array, baseline: int | None = None
+    ) -> dict[str, Array]:
+        """Give the fields of a `TiltSummary`, for the point or for the ``last`` few values.
+
+        ``r_hat`` is NaN without chains. The errors of changes are 0 without a ``baseline``.
+        """
 
     def misfits(self, tilts: Tilts) -> Array:
         """Say under which tilts it is unlike the samples that it was fitted to."""
@@ -73,37 +81,52 @@ def tilt_ess(source: Distribution, tilts: Tilts) -> Array:
 
 
 def summarize(
-    source: Distribution, event: tuple[int, ...], tilts: Tilts, last: int | None, levels: Array
+    source: Distribution,
+    event: tuple[int, ...],
+    tilts: Tilts,
+    last: int | None,
+    levels: Array,
+    baseline: int | None,
 ) -> dict[str, Array]:
     """Give the fields of a `TiltSummary`, with quantiles at any ``levels``."""
     described, samples = event if last is None else (last,), source.samples
     (count, d), k = tilts.v.shape, math.prod(described)
-    check_result_size((count,), d + (4 + 2 * len(levels)) * k)
+    check_result_size((count,), d + numbers_per_mean(len(levels), baseline) * k)
     tails = dict.fromkeys(_ROW_FIELDS, ()) | dict.fromkeys(_COLUMN_FIELDS, described)
     tails |= dict.fromkeys(QUANTILE_FIELDS if len(levels) else (), (len(levels), *described))
-    out = {
-        n: np.empty((count, *tail), bool if n == "trusted" else float) for n, tail in tails.items()
-    }
+    if baseline is not None:
+        tails |= {"change_stderr": described, "log_normalizer_change_stderr": ()}
+    out = {name: np.empty((count, *tail)) for name, tail in tails.items()}
+    out["failed"] = np.empty((count, *described), np.uint16)
     used = tilts
     if (
         last
         and isinstance(source, WeightedSamples)
-        and not (source.origin.pool or source.s or tilts.s.any())
+        and not (source.origin.pool or source.fits or source.s or tilts.s.any())
     ):
         # Coordinates that are neither tilted nor described would only cost time.
         acted_on = np.flatnonzero(tilts.v.any(axis=0) | (source.v != 0) | (np.arange(d) == 0))
         if 2 * len(acted_on) <= d:
             source, used = source.on_coordinates(acted_on), tilts._replace(v=tilts.v[:, acted_on])
-    for part in even_slices(count, min(batch_numbers(source) // (d + k), _MOST_TILTS_AT_ONCE)):
-        found = source.describe(used.select(part), last, levels)
+    longest = min(batch_numbers(source) / (d + k), _MOST_TILTS_AT_ONCE)
+    for part, rows, at in batches(count, longest, baseline):
+        found = source.describe(used.select(rows), last, levels, at)
         for name, array in out.items():
-            array[part] = found[name].reshape(-1, *tails[name])
-    # Draws that did not mix may be wrong in ways that no weight shows.
-    mixed = np.full(count, samples is None or not (samples.origin.slow or samples.origin.mismatch))
-    mixed &= ~(misfit := misfits(source, used))
-    out["trusted"][~mixed] = False
-    out["reliable"] = weights_suffice(samples, out["ess"], out["pareto_k"]) & mixed
+            array[part] = found[name].reshape(-1, *tails[name])[: part.stop - part.start]
+    out["failed"][misfit := misfits(source, used)] |= FAILED["misfit"]
+    mixed = samples is None or not (samples.origin.slow or samples.origin.mismatch)
+    out["reliable"] = weights_suffice(samples, out["ess"], out["pareto_k"]) & ~misfit & mixed
+    out["trusted"] = out["failed"] == 0
+    if np.isnan(out["r_hat"]).all():
+        del out["r_hat"]
+    if baseline is not None:
+        out["change"] = out["mean"] - out["mean"][baseline]
     return out | {"v": tilts.v.reshape(count, *event), "s": tilts.s, "misfit": misfit}
+
+
+def numbers_per_mean(levels: int, baseline: int | None) -> int:
+    """Count what a summary holds for each tilt and quantity."""
+    return 4 + 2 * levels + 2 * (baseline is not None)
 
 
 def misfits(source: Distribution, tilts: Tilts) -> Array:
@@ -183,6 +206,13 @@ def warn_of_tilts(
     others: Sequence[str] = (),
 ) -> None:
     """Warn of the tilts that are not reliable, and of any ``others`` in the same message."""
+    warn([*tilt_faults(samples, names, ess, pareto_k), *others], depth=4)
+
+
+def tilt_faults(
+    samples: WeightedSamples | None, names: Names | None, ess: Array, pareto_k: Array | float
+) -> list[str]:
+    """Say why any of the tilts are not reliable."""
     causes = [unmixed(samples.origin.slow, names)] if samples and samples.origin.slow else []
     if samples and samples.origin.mismatch:
         causes.append(samples.origin.mismatch)
@@ -196,7 +226,7 @@ def warn_of_tilts(
             "use a milder tilt, more samples, or samples drawn nearer "
             "the tilted distribution: from a new run, or from ScoreEstimator's extend or from_tilts"
         )
-    warn([*causes, *others], depth=4)
+    return causes
 
 
 def unmixed(slow: tuple[int, ...], names: Names | None) -> str:

@@ -1,10 +1,15 @@
 """Tilts, as records."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from .._runtime.threads import even_slices
 from .._runtime.types import Array
+
+# Each batch measures the baseline again. So it grows to this many tilts, if by at most this factor.
+_SHARING_A_BASELINE, _MOST_GROWTH = 12, 16
 
 
 class Tilts(NamedTuple):
@@ -30,3 +35,19 @@ class TiltMoments(NamedTuple):
 def linear(d: int, v: Array | float = 0) -> Tilts:
     """Give one linear tilt, by default none."""
     return Tilts(np.zeros((1, d)) + v, np.zeros(1))
+
+
+def batches(
+    count: int, longest: float, baseline: int | None
+) -> Iterator[tuple[slice, Array, int | None]]:
+    """Yield some of the tilts, their numbers and then the baseline's, and its place among those."""
+    if baseline is not None:
+        longest = max(longest, min(_SHARING_A_BASELINE, _MOST_GROWTH * longest))
+    for part in even_slices(count, int(longest)):
+        rows = np.arange(part.start, part.stop)
+        if baseline is None:
+            yield part, rows, None
+        elif part.start <= baseline < part.stop:
+            yield part, rows, baseline - part.start
+        else:
+            yield part, np.append(rows, baseline), len(rows)

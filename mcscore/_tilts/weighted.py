@@ -17,14 +17,16 @@ from .._sums.exponents import select, tilt_at, tilt_exponents, value_at
 from .._sums.protocol import EXACT, Request, Sums
 from .._sums.store import Shard
 from .chains import Chains
-from .errors import Errors, Tails, Weighing, all_shares, find_errors, trusted
+from .errors import Against, Errors, Tails, Weighing, all_shares, find_errors
+from .fits import Fit, places
+from .influence import Influence
 from .observation import Observation
 from .order import interleaved, walkers_in
 from .origin import Origin
-from .pooling.errors import with_pooling
 from .quantiles import find_quantiles
-from .r_hat import r_hat
+from .r_hat import Agreement, r_hat
 from .tilts import TiltMoments, Tilts, linear
+from .verdicts import judge, verdict
 
 # The size of a log total from which its rounding is worth a second pass.
 FAR = 1e4
@@ -51,6 +53,8 @@ class WeightedSamples:
     origin: Origin
     v: Array
     s: float = 0.0
+    fits: tuple[Fit, ...] = ()  # the parts of v that were fitted to these samples
+    fit_shares: tuple[Any, ...] = ()  # (rows,) for each, since new weights may come after it
     of_rows: Memo = field(default_factory=Memo)  # which tilts share, and reweightings do not
     memo: Memo = field(default_factory=Memo, init=False)  # so each change starts a new one
 
@@ -82,6 +86,13 @@ class WeightedSamples:
 
     def tilted(self, v: Array | float, s: float) -> "WeightedSamples":
         return replace(self, v=self.v + v, s=self.s + s)
+
+    def fitted(self, fixed: Array) -> "WeightedSamples":
+        known, own = places(self.fits, fixed)
+        _, mean, covariance = self.moments(0, known)
+        shares = np.exp(self.sums.log_weights(self.own_weighing().exponents))
+        fit = Fit(known, own, mean[known], covariance)
+        return replace(self, fits=(*self.fits, fit), fit_shares=(*self.fit_shares, shares))
 
     def observed(self, observation: Observation) -> "WeightedSamples":
         samples = self.reweighted(observation.log_likelihood)
@@ -148,9 +159,13 @@ class WeightedSamples:
             found = average(exponents)
         return Weighing(exponents, request, found)
 
+    def own_weighing(self, exact: bool = True) -> Weighing:
+        """Weigh the samples under no further tilt, in float64 if ``exact``."""
+        return self.memo.once(("total", exact), lambda: self.weigh(linear(self.d), exact))
+
     def own_total(self, exact: bool) -> tuple[Exponents, Array]:
-        """Give this distribution's tilt and its log total, in float64 if ``exact``."""
-        weighing = self.memo.once(("total", exact), lambda: self.weigh(linear(self.d), exact))
+        """Give this distribution's tilt and its log total."""
+        weighing = self.own_weighing(exact)
         return weighing.exponents, weighing.found.log_total
 
     def totals_over(self, allowed: Allowed) -> tuple[Exponents, Array]:
@@ -184,24 +199,73 @@ class WeightedSamples:
         kl = self._divergences(tilts, weighing, np.zeros(1))[1]
         return TiltMoments(kl[0], found.mean[0, : self.d], spread)
 
-    def describe(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
-        weighing, origin = self.weigh(tilts), self.origin_for(last)
-        found, errors = weighing.found, _errors(self.sums, weighing, origin, self._tails())
+    def describe(
+        self, tilts: Tilts, last: int | None, levels: Array, baseline: int | None = None
+    ) -> dict[str, Array]:
+        weighing, origin, columns = self.weigh(tilts), self.origin_for(last), self.described(last)
+        errors = self._errors(weighing, origin, columns, Against(self.own_weighing(), baseline))
         spread_term = 0.5 * tilts.s * errors.variance[:, : self.d].sum(axis=1)
         log_normalizer, kl = self._divergences(tilts, weighing, errors.mean_ratio - spread_term)
-        columns = range(self.d) if last is None else range(found.mean.shape[1])[-last:]
         each = {"mean": errors.mean, "std": np.sqrt(errors.variance), "stderr": errors.stderr}
-        each["trusted"] = trusted(errors, found.ess, self.original.rows)
+        each["change_stderr"] = errors.change_stderr
+        each["failed"] = judge(errors, weighing.found.ess, self.original.rows)
         out = {name: array[:, columns.start : columns.stop] for name, array in each.items()}
         memo = self.memo if last else self.of_rows
-        failing = memo.once(("R-hat", columns), partial(self._failing_r_hat, origin, columns))
-        out["trusted"] = out["trusted"] & (failing == 0)
-        out["failing_r_hat"] = np.broadcast_to(failing, out["trusted"].shape)
+        agreement = memo.once(("R-hat", columns), partial(self._agreement, origin, columns))
+        # Draws that did not mix may be wrong in ways that no weight shows.
+        out["failed"] = out["failed"] | verdict(
+            r_hat=~agreement.agreed, unmixed=bool(origin.slow), mismatch=bool(origin.mismatch)
+        )
+        out["r_hat"] = np.broadcast_to(agreement.r_hat, out["failed"].shape)
         if len(levels):
-            pair = find_quantiles(self.sums, weighing, columns, levels, origin)
+            pair = self._quantiles(weighing, origin, columns, levels)
             out |= dict(zip(QUANTILE_FIELDS, pair, strict=True))
-        out |= {"log_normalizer": log_normalizer, "kl": kl, "pareto_k": errors.pareto_k}
-        return out | {"ess": self._ess(weighing)}
+        out |= {"log_normalizer": log_normalizer, "log_normalizer_stderr": errors.normalizer_stderr}
+        out["log_normalizer_change_stderr"] = errors.change_stderr[:, -1]
+        return out | {"kl": kl, "pareto_k": errors.pareto_k, "ess": self._ess(weighing)}
+
+    def described(self, last: int | None) -> range:
+        """Give the columns of the coordinates, or of the ``last`` few values."""
+        if last is None:
+            return range(self.d)
+        return range(self.own_weighing().found.mean.shape[1])[-last:]
+
+    def influence(self, origin: Origin) -> Influence:
+        """Say how the samples move a figure, through any fits too."""
+        if not self.fits:
+            return Influence(self.sums, origin)
+        shares = np.stack(self.fit_shares, axis=1)
+        sums = self.memo.once(Fit, lambda: self.sums.with_quantities(shares))
+        return Influence(sums, origin, self.fits)
+
+    def _errors(
+        self, weighing: Weighing, origin: Origin, columns: range, against: Against
+    ) -> Errors:
+        errors = _plain_errors(self.sums, weighing, origin, self._tails(), columns, against)
+        if self.fits:
+            return self.influence(origin).errors(errors, weighing, columns, against)
+        if (cancelled := np.isnan(errors.change_stderr[:, -1])).any():
+            rows = np.append(np.flatnonzero(cancelled), against.baseline or 0)
+            some, last = Errors(*(field[rows] for field in errors)), len(rows) - 1
+            errors.change_stderr[rows] = (
+                Influence(self.sums, origin)
+                .errors(some, weighing.select(rows), columns, against._replace(baseline=last))
+                .change_stderr
+            )
+        return errors
+
+    def _quantiles(
+        self, weighing: Weighing, origin: Origin, columns: range, levels: Array
+    ) -> tuple[Array, Array]:
+        quantiles, stderr = find_quantiles(self.sums, weighing, columns, levels, origin)
+        for j, level in enumerate(levels if self.fits else ()):
+            plain, fitted = (
+                each.of_shares_below(weighing, columns, quantiles[:, j], level)
+                for each in (Influence(self.sums, origin), self.influence(origin))
+            )
+            known = (plain > 0) & np.isfinite(stderr[:, j])
+            stderr[:, j][known] *= np.sqrt(fitted[known] / plain[known])
+        return quantiles, stderr
 
     def on_coordinates(self, kept: Array) -> "WeightedSamples":
         """Give the same with only some coordinates, which must be all that its tilt acts on."""
@@ -237,26 +301,26 @@ class WeightedSamples:
         return origin._replace(chains=chains, inferred=not lone, walkers=max(walkers))
 
     def times(self, queries: Weighing) -> Array | float:
-        """Give the factor by which chains and pooling raise each query's variances, (M, k)."""
+        """Give the factor by which chains, pooling and fits change queries' variances, (M, k)."""
         origin = self.origin_for()
-        if origin.pool is None:
+        if origin.pool is None and not self.fits:
             chains = origin.chains
             return 1.0 if chains is None else find_errors(self.sums, queries, chains, None).time
         plain = find_errors(self.sums, queries, None, None)
-        pooled = with_pooling(plain, self.sums, queries, origin).stderr
+        whole = self.influence(origin).errors(plain, queries, range(plain.mean.shape[1])).stderr
         known = (plain.stderr > 0) & (plain.stderr < np.inf)
-        return np.divide(pooled, plain.stderr, out=np.ones_like(pooled), where=known) ** 2
+        return np.divide(whole, plain.stderr, out=np.ones_like(whole), where=known) ** 2
 
-    def _failing_r_hat(self, origin: Origin, columns: range) -> Array:
-        """Give R-hat where the chains of any one set disagree, and 0 elsewhere."""
+    def _agreement(self, origin: Origin, columns: range) -> Agreement:
+        """Give the worst R-hat of any one set, or NaN if there are no chains to compare."""
         if origin.chains is None or (self.origin.chains is None and origin.walkers == 1):
-            return np.zeros(len(columns))
+            return Agreement(np.full(len(columns), np.nan), np.ones(len(columns), bool))
         sets = [origin.chains]
         if origin.pool is not None:
             bounds = self.sums.reduce(origin.pool.row_bounds, itemgetter(0))
             sets = [origin.chains.between(*ends) for ends in pairwise(bounds)]
-        each = (r_hat(self.sums, chains, columns) for chains in sets)
-        return np.max([np.where(found.agreed, 0, found.r_hat) for found in each], axis=0)
+        values, agreed = zip(*(r_hat(self.sums, chains, columns) for chains in sets), strict=True)
+        return Agreement(np.max(values, axis=0), np.all(agreed, axis=0))
 
     def _divergences(self, tilts: Tilts, weighing: Weighing, rest: Array) -> tuple[Array, Array]:
         """Give the log normalisers and KL divergences.
@@ -295,7 +359,7 @@ class WeightedSamples:
 
         def measure() -> float:
             sums, d = self.original.sums, self.original.sums.box.shape[1]
-            errors = _errors(sums, self._as_they_came(EXACT), self.origin, None)
+            errors = _plain_errors(sums, self._as_they_came(EXACT), self.origin, None, range(d))
             return float(errors.time[0, :d].max(initial=1, where=errors.terms[0, :d] > 0))
 
         return 1.0 if self.origin.chains is None else self.original.memo.once("slowest", measure)
@@ -315,8 +379,17 @@ class WeightedSamples:
         )
 
 
-def _errors(sums: Sums, weighing: Weighing, origin: Origin, tails: Tails | None) -> Errors:
+def _plain_errors(
+    sums: Sums,
+    weighing: Weighing,
+    origin: Origin,
+    tails: Tails | None,
+    columns: range,
+    against: Against | None = None,
+) -> Errors:
+    """Give the errors of tilts that were not fitted, which are right in those ``columns``."""
     if origin.pool is None:
-        return find_errors(sums, weighing, origin.chains, tails)
+        return find_errors(sums, weighing, origin.chains, tails, against)
     # Only the chains of one set can be compared, which pooling sees to.
-    return with_pooling(find_errors(sums, weighing, None, tails), sums, weighing, origin)
+    errors = find_errors(sums, weighing, None, tails)
+    return Influence(sums, origin).errors(errors, weighing, columns, against)

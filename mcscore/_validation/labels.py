@@ -6,7 +6,7 @@ import numbers
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,6 +160,17 @@ def own_log_weights(samples: Any) -> Array | None:
     if is_table(samples) and "log_weight" in samples.index.names:
         return samples.index.get_level_values("log_weight").to_numpy()
     return None
+
+
+def group_of(samples: Any, name: str) -> Any:
+    """Give one of ArviZ's groups, or None."""
+    return samples[name] if _has_groups(samples) and name in samples else None
+
+
+def is_dict(value: Any) -> bool:
+    """Say whether this maps names to arrays, and is not one of xarray's or ArviZ's containers."""
+    labelled = is_a(value, "xarray", "Dataset") or _has_groups(value)
+    return isinstance(value, Mapping) and not labelled
 
 
 def _has_groups(value: Any) -> bool:

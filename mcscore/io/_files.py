@@ -19,9 +19,12 @@ _SIMULATION = re.compile(r"#! FIELDS|# +weight +minuslogpost")
 _COMPARED_ROWS = 20
 
 
-def read_tables(paths: list[Path], dialect: Dialect) -> Table:
-    """Read samples from one or more files with the same columns."""
-    tables = [read_table(path, dialect) for path in paths]
+def read_tables(paths: list[Path], dialect: Dialect, densities: bool = False) -> Table:
+    """Read samples from one or more files with the same columns.
+
+    With ``densities``, ArviZ's log prior and log likelihood are columns too, as in Stan's files.
+    """
+    tables = [read_table(path, dialect, densities) for path in paths]
     for table in tables:
         if table.not_samples:
             raise ValueError(f"{table.source} holds {table.not_samples}, and no draws")
@@ -31,7 +34,7 @@ def read_tables(paths: list[Path], dialect: Dialect) -> Table:
     return table
 
 
-def read_table(path: Path, dialect: Dialect) -> Table:
+def read_table(path: Path, dialect: Dialect, densities: bool = False) -> Table:
     """Read a file, by its suffix or its signature."""
     suffix = path.suffix.lower()
     if suffix in _SPREADSHEET_SUFFIXES:
@@ -39,7 +42,7 @@ def read_table(path: Path, dialect: Dialect) -> Table:
     if suffix in (".npy", ".npz"):
         table = read_numpy(path)
     elif suffix == ".nc" or is_netcdf(path):
-        table = read_netcdf(path)
+        table = read_netcdf(path, densities)
     elif suffix in PARQUET_SUFFIXES:
         table = read_parquet(path)
     else:

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .._validation.alignment import Labels
 from .._validation.checks import listing
+from .._validation.densities import STAN_NAMES, stan_columns, summed
 from .._validation.labels import unlabel
 from ._table import Table, frame_table
 
@@ -17,8 +19,8 @@ def is_netcdf(path: Path) -> bool:
     return path.is_file() and _signature(path).startswith((_HDF5, *_CLASSIC))
 
 
-def read_netcdf(path: Path) -> Table:
-    """Give the draws chain by chain, with a column for their chain."""
+def read_netcdf(path: Path, densities: bool = False) -> Table:
+    """Give the draws chain by chain, with a column for their chain and any ``densities``."""
     import xarray
 
     classic = _signature(path).startswith(_CLASSIC)
@@ -36,7 +38,12 @@ def read_netcdf(path: Path) -> Table:
         found = unlabel(str(path), tree["posterior" if "posterior" in tree else "/"].to_dataset())
         assert found.rows is not None
         index = found.rows.draws.get_level_values("chain")
-        table = frame_table(str(path), pd.DataFrame(found.values, index, found.names))
+        frame = pd.DataFrame(found.values, index, found.names)
+        for group in (group for group in STAN_NAMES if densities and group in tree):
+            logs = summed(f"{path}: {group}", tree[group], Labels((), rows=found.rows), len(frame))
+            frame = frame.drop(columns=frame.columns[stan_columns(group, list(frame))])
+            frame[STAN_NAMES[group]] = logs
+        table = frame_table(str(path), frame)
         if "sample_stats" in tree and "diverging" in tree["sample_stats"]:
             table.divergent = int(np.nansum(tree["sample_stats"]["diverging"].to_numpy()))
     return table

@@ -58,6 +58,11 @@ def name_key(name: str, cased: bool = False) -> str:
     return re.sub(r"\[([\d, ]+)\]$", lambda m: "." + m[1].replace(" ", "").replace(",", "."), plain)
 
 
+def array_name(element: str) -> str:
+    """Give "beta" for "beta[1,2]" or "beta.1.2"."""
+    return re.sub(_ELEMENT + "$", "", element)
+
+
 def counted(count: int, noun: str) -> str:
     """Give "1 row" or "2 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

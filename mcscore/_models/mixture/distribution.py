@@ -15,8 +15,13 @@ from .quantiles import mixture_quantiles
 from .rotations import Rotations
 from .smoothing import Mixture
 
-_DIAGNOSTICS = ("ess", "pareto_k", "trusted", "failing_r_hat")
-_ERRORS = {"mean": "stderr", "quantiles": "quantile_stderr"}
+_DIAGNOSTICS = ("ess", "pareto_k", "failed", "r_hat")
+_ERRORS = {
+    "mean": "stderr",
+    "quantiles": "quantile_stderr",
+    "log_normalizer": "log_normalizer_stderr",
+}
+_CHANGE_ERRORS = {"mean": "change_stderr", "log_normalizer": "log_normalizer_change_stderr"}
 # A miss of this many deviations has a square whose rounding shows.
 _FAR = 1e3
 # A fit's tilted mean may differ from the samples' by this many deviations, and this many errors.
@@ -53,6 +58,9 @@ class TiltedMixture:
     def tilted(self, v: Array | float, s: float) -> "TiltedMixture":
         samples = self.samples and self.samples.tilted(v, s)
         return replace(self, v=self.v + v, s=self.s + s, samples=samples)
+
+    def fitted(self, fixed: Array) -> "TiltedMixture":
+        return replace(self, samples=self.samples and self.samples.fitted(fixed))
 
     def further(self, start: Components, v: Array, s: float) -> tuple[Components, float, float]:
         """Tilt each component by completing the square. Also give the KL and the log normaliser."""
@@ -100,7 +108,9 @@ class TiltedMixture:
         variances, mean = self.rotations.diagonals(components.variances), shares @ centers
         return shares, centers, variances, mean, shares @ (variances + (centers - mean) ** 2)
 
-    def describe(self, tilts: Tilts, last: int | None, levels: Array) -> dict[str, Array]:
+    def describe(
+        self, tilts: Tilts, last: int | None, levels: Array, baseline: int | None = None
+    ) -> dict[str, Array]:
         rows = []
         for v, s in zip(tilts.v, tilts.s, strict=True):
             tilted, kl, log_normalizer = self.further(self.components, v, s)
@@ -109,17 +119,21 @@ class TiltedMixture:
             rows.append((log_normalizer, kl, mean, np.sqrt(spread), quantiles))
         names = "log_normalizer", "kl", "mean", "std", "quantiles"
         out = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
-        if self.samples is not None:
-            found = self.samples.describe(tilts, last, levels)
-            # The samples' errors are about their own estimates, so the fit's bias adds to them.
-            for name, error in _ERRORS.items():
-                if error in found:
-                    out[error] = np.hypot(found[error], out[name] - found[name])
-            return out | {name: found[name] for name in _DIAGNOSTICS}
-        out |= {"ess": np.full(len(rows), np.inf), "pareto_k": np.full(len(rows), -np.inf)}
-        out |= {"stderr": np.zeros_like(out["mean"]), "trusted": np.ones(out["mean"].shape, bool)}
-        out["failing_r_hat"] = np.zeros_like(out["mean"])
-        return out | {"quantile_stderr": np.zeros_like(out["quantiles"])}
+        if self.samples is None:
+            errors = [*_ERRORS.items(), *_CHANGE_ERRORS.items()]
+            out |= {error: np.zeros_like(out[name]) for name, error in errors}
+            out |= {"ess": np.full(len(rows), np.inf), "pareto_k": np.full(len(rows), -np.inf)}
+            shape = out["mean"].shape
+            return out | {"failed": np.zeros(shape, np.uint16), "r_hat": np.full(shape, np.nan)}
+        found = self.samples.describe(tilts, last, levels, baseline)
+        # The samples' errors are about their own estimates, so the fit's bias adds to them.
+        biases = {name: out[name] - found[name] for name in _ERRORS if name in found}
+        for name, bias in biases.items():
+            out[_ERRORS[name]] = np.hypot(found[_ERRORS[name]], bias)
+        for name, error in _CHANGE_ERRORS.items():
+            change = 0 if baseline is None else biases[name] - biases[name][baseline]
+            out[error] = np.hypot(found[error], change)
+        return out | {name: found[name] for name in _DIAGNOSTICS}
 
     def observed(self, observation: Observation) -> "TiltedMixture":
         # A reading that no component comes near would round the others away, so it goes first.
@@ -159,7 +173,8 @@ class TiltedMixture:
         own = np.array(
             [self._by_coordinate(self.further(self.components, *p)[0])[3] for p in pairs]
         )
-        errors = np.sqrt(np.broadcast_to(self.samples.times(weighing), means.shape) / ess[:, None])
+        times = replace(self.samples, fits=()).times(weighing)  # both have the very same tilt
+        errors = np.sqrt(np.broadcast_to(times, means.shape) / ess[:, None])
         allowed = spreads * (_MISFIT + _MISFIT_ERRORS * errors[:, :d]) + 1e-9 * np.abs(own)
         # With only a few samples behind it, a tilt is unreliable whatever the fit says.
         return ((np.abs(own - means[:, :d]) > allowed) & (spreads > 0)).any(axis=1) & (ess > 10)
