@@ -52,6 +52,9 @@ class Influence(NamedTuple):
     sums: Sums
     origin: Origin
     fitted: tuple[fits.Fit, ...] = ()
+    # Whether independent pooled draws get MBAR's own variance, as free energies do, and not one
+    # from the spread within each set.
+    asymptotic: bool = False
 
     def variances(
         self, terms: Terms, count: int, width: int, baseline: int | None = None
@@ -70,7 +73,9 @@ class Influence(NamedTuple):
         if self.fitted:
             rates = self.sums.reduce(partial(_rates, terms, self.fitted), partial(np.sum, axis=0))
             betas = fits.coefficients(self.fitted, rates)
-        measure = partial(_measure, terms, self.fitted, betas, self.origin, baseline)
+        measure = partial(
+            _measure, terms, self.fitted, betas, self.origin, self.asymptotic, baseline
+        )
         return _finish(self.sums.reduce(measure, _combine), self.origin, baseline)
 
     def errors(
@@ -91,7 +96,8 @@ class Influence(NamedTuple):
         errors = plain._replace(stderr=stderr, time=time, terms=counts)
         if against is None:
             return errors
-        logs = self.variances(partial(_log_terms, weighing, against.own), count, 1, baseline)
+        log_terms = partial(_log_terms, weighing, against.own)
+        logs = self._replace(asymptotic=True).variances(log_terms, count, 1, baseline)
         changes = np.zeros((count, k + 1))
         changes[:, some], changes[:, k:] = found.change, logs.change
         normalizer, change = contrast_errors(logs.total[:, 0], changes, ess, against)
@@ -151,17 +157,21 @@ def _measure(
     fitted: tuple[fits.Fit, ...],
     betas: list[Array],
     origin: Origin,
+    asymptotic: bool,
     baseline: int | None,
     shard: Shard,
 ) -> _Summed:
     z = np.ascontiguousarray(terms(shard))
     if fitted:
         fits.allow_for(fitted, betas, shard.store, z.reshape(-1, shard.store.count))
+    if asymptotic and origin.pool is not None and origin.chains is None:
+        more = origin.pool.further_terms(shard.store, z.reshape(-1, shard.store.count))
+        z, origin = np.dstack([z, more.reshape(*z.shape[:2], -1)]), Origin()
     return _sum(shard.store, origin, z, baseline)
 
 
 def _sum(store: SampleStore, origin: Origin, terms: Array, baseline: int | None) -> _Summed:
-    rows, shape, chains = terms.reshape(-1, store.count), terms.shape[:2], origin.chains
+    rows, shape, chains = terms.reshape(-1, terms.shape[2]), terms.shape[:2], origin.chains
     counts, series = np.zeros(shape), np.empty((*shape, 0))
     if origin.pool is not None:
         origin.pool.add_influence(store, rows)

@@ -45,7 +45,7 @@ def _pareto_k(largest: Array) -> float:
         if tail[0] >= -_FLAT:
             return -np.inf
         with np.errstate(all="ignore"):
-            k = _generalized_pareto_shape(np.exp(tail) * -np.expm1(threshold - tail))
+            k, _ = _generalized_pareto(np.exp(tail) * -np.expm1(threshold - tail))
     # A few weights above many equal ones have no shape, and do no harm if they are not far above.
     if not k <= 0.5 and len(logs) > max(2 * len(tail), _SHORTEST_TAIL):
         weights = np.exp(logs)
@@ -54,8 +54,26 @@ def _pareto_k(largest: Array) -> float:
     return k if math.isfinite(k) else np.inf
 
 
-def _generalized_pareto_shape(excess: Array) -> float:
-    """Zhang and Stephens's (2009) estimate from ascending excesses over a threshold.
+def smoothed(logs: Array, length: int) -> Array:
+    """Replace the ``length`` largest log weights by the quantiles of their fitted tail.
+
+    None then passes the largest. A tail that has no shape stays as it is.
+    """
+    logs = logs - logs.max()
+    if length < _SHORTEST_TAIL:
+        return logs
+    below, *tail = logs.argsort()[-length - 1 :]
+    threshold, levels = math.exp(logs[below]), np.arange(0.5, length) / length
+    with np.errstate(all="ignore"):
+        k, scale = _generalized_pareto(np.exp(logs[tail]) - threshold)
+        fitted = np.log(threshold + scale * np.expm1(-k * np.log1p(-levels)) / k)
+    if scale > 0 and np.isfinite(fitted).all():
+        logs[tail] = np.minimum(fitted, 0)
+    return logs
+
+
+def _generalized_pareto(excess: Array) -> tuple[float, float]:
+    """Zhang and Stephens's (2009) shape and scale, from ascending excesses over a threshold.
 
     With b = −k/scale, the best k for a given b is the mean of log(1 − b·excess). The estimate
     averages b over a grid, weighted by that profile likelihood.
@@ -69,8 +87,9 @@ def _generalized_pareto_shape(excess: Array) -> float:
     log_likelihood[np.isnan(log_likelihood)] = -np.inf
     likelihood = np.exp(log_likelihood - log_likelihood.max())
     b = (likelihood * grid).sum() / likelihood.sum()
+    total = np.log1p(-b * excess).sum()
     # The prior of Vehtari et al. (2024): ten more observations of k = 1/2.
-    return float(np.log1p(-b * excess).sum() + 5) / (n + 10)
+    return float(total + 5) / (n + 10), float(-total / n / b)
 
 
 def _sum_of_logs(factors: Array, values: Array) -> Array:

@@ -15,9 +15,13 @@ from .._runtime.types import Array
 from .._sums.averages import shares_of
 from .._sums.store import SampleStore, Shard
 from .errors import all_shares, standard_errors
+from .influence import Influence
+from .origin import Origin
+from .pareto import smoothed, tail_length
 from .weighted import WeightedSamples
 
 _POWERS = np.array([0.99, 1.01])
+_TAIL = 0.05  # the share of the draws in each, as for the tail ESS
 # Values that are sorted at once, and the rough cost of each.
 _SORTED_NUMBERS, _VALUE_NS = 2**18, 60
 
@@ -51,31 +55,51 @@ def sensitivities(samples: WeightedSamples, logs: Array, last: int | None) -> Se
         products = _gaps(store, means, columns[part]) * pulls[densities, None]
         return products - slope[densities, part, None] * shares
 
-    variances = samples.influence(samples.origin_for(last)).variances(terms, *slope.shape).total
+    origin = samples.origin_for(last)
+    variances = samples.influence(origin).variances(terms, *slope.shape).total
     stderr = standard_errors(variances, own.found.ess.repeat(len(logs)))
-    distance, ess = _distances(shard, columns, shares, logs)
-    return Sensitivities(distance, slope, stderr, ess)
+
+    ratios = logs[:, None, shares > 0] * (_POWERS[:, None] - 1)
+    ess = [min(1 / np.square(_scaled(shares, row)).sum() for row in pair) for pair in ratios]
+    # priorsense and ArviZ smooth the ratios, which is defined only for draws that count equally.
+    if origin.pool is None and not np.ptp(shares[shares > 0]):
+        for pair, time in zip(ratios, _tail_times(samples, origin, shares, logs), strict=True):
+            pair[:] = [smoothed(row, tail_length(len(row), time)) for row in pair]
+    distances = _distances(shard, columns, shares, ratios.reshape(-1, ratios.shape[2]))
+    per_doubling = distances.reshape(len(columns), len(logs), -1) / np.abs(np.log2(_POWERS))
+    return Sensitivities(per_doubling.mean(axis=2).T, slope, stderr, np.array(ess))
+
+
+def _scaled(shares: Array, ratios: Array | float) -> Array:
+    return shares_of(np.log(shares[shares > 0]) + ratios)
+
+
+def _tail_times(samples: WeightedSamples, origin: Origin, shares: Array, logs: Array) -> Array:
+    """Give the longer autocorrelation time of each density's two tails."""
+    cuts = np.quantile(logs[:, shares > 0], [_TAIL, 1 - _TAIL], axis=1).T
+    below = logs[:, None] <= cuts[..., None]
+    terms = (below - (below @ shares)[..., None]) * shares
+    influence = Influence(samples.sums, origin)
+    found = influence.variances(lambda rows, part, _: terms[rows, part], *cuts.shape)
+    return found.time.max(axis=1)
 
 
 def _gaps(store: SampleStore, means: Array, columns: range) -> Array:
     return store.columns(columns) - means[columns.start : columns.stop, None]
 
 
-def _distances(shard: Shard, columns: range, shares: Array, logs: Array) -> tuple[Array, Array]:
-    kept = np.flatnonzero(shares)
-    shares, ratios = shares[kept], logs[:, None, kept] * (_POWERS[:, None] - 1)
-    ratios = ratios.reshape(-1, len(kept))
-    plain, *scaled = map(shares_of, np.log(shares) + np.vstack([np.zeros(len(kept)), ratios]))
-    changes, out = np.array(scaled) - plain, np.empty((len(columns), len(ratios)))
+def _distances(shard: Shard, columns: range, shares: Array, ratios: Array) -> Array:
+    """Give (columns, ratios), for log ratios at the samples that have weight."""
+    kept, plain = np.flatnonzero(shares), _scaled(shares, 0)
+    changes = np.array([_scaled(shares, row) for row in ratios]) - plain
+    out = np.empty((len(columns), len(ratios)))
 
     def task(store: SampleStore, start: int, stop: int) -> None:
         for part in even_slices(stop - start, _SORTED_NUMBERS // len(kept)):
             values = store.columns(columns[start:stop][part]).take(kept, axis=1)
             orders = values.argsort(axis=1)
             values = np.take_along_axis(values, orders, 1)
-            cumulative_distances(values, orders, shares, changes, out[start:stop][part])
+            cumulative_distances(values, orders, plain, changes, out[start:stop][part])
 
     run(partial(task, shard.store), len(columns), _VALUE_NS * len(kept), shard.threads)
-    distance = (out.reshape(len(columns), len(logs), -1) / np.abs(np.log2(_POWERS))).mean(axis=2)
-    ess = 1 / np.square(scaled).sum(axis=1)
-    return distance.T, ess.reshape(len(logs), -1).min(axis=1)
+    return out

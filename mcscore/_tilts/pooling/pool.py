@@ -41,7 +41,8 @@ class Pool:
         self._log_z, (_, gradient, hessian) = minimize(measure, start, _CONVERGED, _MOST_STEPS)
         # The free constant has a Hessian of 0. Any other value for it leaves differences alone.
         values, axes = np.linalg.eigh(hessian + 1 / len(hessian))
-        self._inverse = axes / (np.maximum(values, 1e-13) * sets.sizes.mean()) @ axes.T
+        self._root = axes / np.sqrt(np.maximum(values, 1e-13) * sets.sizes.mean())
+        self._inverse = self._root @ self._root.T
         fault = _gaps(self._inverse, sets.sizes)
         if not fault and np.abs(gradient).max() > _ACCEPTED:
             fault = "the search for the sets' normalisers did not converge"
@@ -78,15 +79,23 @@ class Pool:
         store = shard.store
         return np.array([*first, *store.rows_at(self.sets.bounds[1:-1]), store.given_count])
 
+    def further_terms(self, store: SampleStore, terms: Array) -> Array:
+        """Give terms (m, K) for the normalisers, to set beside those (m, N) of independent draws.
+
+        All their squares add up to the asymptotic variance, zᵀz + zᵀP·H⁻¹·Pᵀz.
+        """
+        chances = self.sets.chances(store, self._log_z)
+        return np.sum([terms[:, part] @ chance.T for part, chance, _ in chances], 0) @ self._root
+
     def add_influence(self, store: SampleStore, terms: Array) -> None:
         """Turn the terms z (m, N) of weighted means into those of their whole errors, in place.
 
         A sample moves a mean through the normalisers too, by P·H⁻¹·Pᵀz for the Hessian H. And the
         size of each set is fixed, so only differences within a set are chance.
         """
-        sets, chances = self.sets, partial(self.sets.chances, store, self._log_z)
-        moves = sum(terms[:, part] @ chance.T for part, chance, _ in chances()) @ self._inverse
-        for part, chance, _ in chances():
+        sets = self.sets
+        moves = self.further_terms(store, terms) @ self._root.T
+        for part, chance, _ in sets.chances(store, self._log_z):
             terms[:, part] += moves @ chance * sets.draws[part]
         for span, size in zip(sets.spans, sets.sizes, strict=True):
             own, count = terms[:, span], span.stop - span.start
