@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from calibration import LEVELS, coverage, repeat, settings
+from calibration import LEVELS, contrast_coverage, coverage, repeat, settings
 
 RUNS = 400
 
@@ -17,6 +17,14 @@ def test_coverage(report, correlation, v):
         "Coverage", row | {name: f"{share:.1%}" for name, share in zip(names, covered, strict=True)}
     )
     assert trusted < 0.5 or covered.min() >= 0.88
+
+
+@pytest.mark.parametrize(("correlation", "declared"), [(0, True), (0.7, True), (0.7, False)])
+def test_contrasts(report, correlation, declared):
+    covered = contrast_coverage(correlation, RUNS, declared)
+    row = {"autocorrelation": correlation, "chains declared": "yes" if declared else "no"}
+    report("Coverage of contrasts", row | {name: f"{share:.1%}" for name, share in covered.items()})
+    assert 0.89 <= min(covered.values()) <= max(covered.values()) <= 0.99
 
 
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.9, 0.98])

@@ -29,6 +29,10 @@ def test_against_pymbar(race, report):
     )
     found = results["ours"].summary(v=TILTS).log_normalizer
     assert (gap := np.abs(found[0] - found - results["pymbar"]).max()) < 1e-6
+    mbar = pymbar.MBAR(energies, np.full(32, 3000), initial_f_k=results["pymbar"])
+    errors = results["ours"].summary(v=TILTS, baseline=0).log_normalizer_change_stderr
+    theirs = mbar.compute_free_energy_differences()["dDelta_f"][0]
+    np.testing.assert_allclose(errors, theirs, rtol=0.02)
     row = {"from_tilts": duration(seconds["ours"])}
     row["against pymbar"] = ratio(seconds["pymbar"] / seconds["ours"])
     row["with JAX"] = "yes" if importlib.util.find_spec("jax") else "no"

@@ -2,8 +2,9 @@
 
 import arviz
 import numpy as np
+import pytest
 import torch
-from common import against_faster, duration, normal_samples, repeated
+from common import against_faster, along_a_line, duration, normal_samples, repeated
 
 from mcscore import ScoreEstimator
 from mcscore._cli.comparison import times
@@ -56,6 +57,21 @@ def test_chains_and_quantiles(race, report):
         "Summary: time, as a multiple of the plain one's",
         {n: times(seconds[n] / seconds["ours"]) for n in peers},
     )
+
+
+@pytest.mark.parametrize(
+    ("count", "d", "tilts", "chains"),
+    [(100_000, 10, 200, 0), (100_000, 10, 200, 4), (4000, 10, 20, 4), (4000, 1000, 20, 4)],
+)
+def test_baseline(race, report, count, d, tilts, chains):
+    labels = np.arange(chains).repeat(count // chains) if chains else None
+    model, v = ScoreEstimator(normal_samples(count, d), chains=labels), along_a_line(d, tilts, 0.5)
+    peer = {"baseline": lambda: model.summary(v=v, baseline=0)}
+    seconds, results = race(lambda: model.summary(v=v), peer, 5)
+    np.testing.assert_allclose(results["baseline"].stderr, results["ours"].stderr)
+    row = {"samples": count, "d": d, "tilts": tilts, "chains": chains}
+    slower = times(seconds["baseline"] / seconds["ours"])
+    report("Summary: time with a baseline, as a multiple", row | {"time": slower})
 
 
 def test_reweighting(race, report):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import integrate, signal, stats
 
-from mcscore import ReliabilityWarning, ScoreEstimator
+from mcscore import ReliabilityWarning, ScoreEstimator, sensitivity
 
 LEVELS = np.array([0.05, 0.5, 0.95])
 
@@ -79,3 +79,32 @@ def coverage(v, correlation, runs):
     means = np.abs(found.mean - v) <= 1.96 * found.stderr
     quantiles = np.abs(found.quantiles - v - stats.norm.ppf(LEVELS)) <= 1.96 * found.quantile_stderr
     return found.trusted.mean(), np.append(means.mean(), quantiles.mean(axis=0))
+
+
+def contrast_coverage(correlation, runs, declared=True):
+    """Give the coverage of the errors that go beyond a plain mean, by their names.
+
+    The draws are of N(0, 1) in a, and of b = a + 0.3·z.
+    """
+    rng, hits = np.random.default_rng(0), []
+    for _ in range(runs):
+        (a, labels), (z, _) = chains(rng, correlation), chains(rng, correlation)
+        x = np.c_[a, a + 0.3 * z]
+        model = ScoreEstimator(x, chains=labels if declared else None, method="dense")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ReliabilityWarning)
+            r = model.summary(v=[[0.2, 0], [0.5, 0]], baseline=0)
+            slopes = sensitivity(model, -((a - 1) ** 2) / 2).iloc[0]
+            fit = model.tilt_to_mean([0.5, np.nan])
+            f = fit.summary(v=[[0, 0], [0.2, 0]], quantiles=0.5)
+        found = {
+            "change": (r.change[1, 0] - 0.3, r.change_stderr[1, 0]),
+            "slope": (slopes.prior_slope - 1, slopes.prior_slope_stderr),
+            "log normaliser": (r.log_normalizer[1] - 0.125, r.log_normalizer_stderr[1]),
+            "its change": (np.diff(r.log_normalizer)[0] - 0.105, r.log_normalizer_change_stderr[1]),
+            "mean after a fit": (f.mean[0, 1] - 0.5, f.stderr[0, 1]),
+            "median after a fit": (f.quantiles[0, 0, 1] - 0.5, f.quantile_stderr[0, 0, 1]),
+            "log normaliser after a fit": (f.log_normalizer[1] - 0.12, f.log_normalizer_stderr[1]),
+        }
+        hits.append([abs(miss) <= 1.96 * error for miss, error in found.values()])
+    return dict(zip(found, np.mean(hits, axis=0), strict=True))

@@ -130,7 +130,7 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
     from scipy.ndimage import gaussian_filter1d
 
     curves = [(model, {"color": "0.2", "lw": 2, "label": "before"})]
-    for t in _spaced(len(grid.s), _MOST_DENSITIES):
+    for t in grid.old_first + _spaced(len(grid.s) - grid.old_first, _MOST_DENSITIES):
         label = ", ".join(f"{values[t]:.3g}" for values in _varying(grid).values()) or f"tilt {t}"
         label = printable(grid.priors[t]) if grid.has_alternatives else label
         label = f"after: {label}" + ", unreliable" * (not reliable[t])
@@ -142,7 +142,8 @@ def _densities(ax: Any, x: Array, grid: Grid, model: Any, reliable: Array) -> No
         # Reflecting at the ends keeps the density right where a parameter has a bound.
         masses = gaussian_filter1d(np.histogram(x, edges, weights=each)[0], _BINS / 60)
         ax.plot((edges[1:] + edges[:-1]) / 2, masses / np.diff(edges), **style)
-    ax.set(ylabel="density", ylim=(0, None))
+    room = 1.4 if grid.has_alternatives else 1  # for their long labels
+    ax.set(ylabel="density", ylim=(0, room * ax.get_ylim()[1]))
     for text in ax.legend(frameon=False, fontsize="small").get_texts():
         text.set_parse_math(False)
 

@@ -62,6 +62,7 @@ class Grid(NamedTuple):
     log_ratio: Any  # (T, N), or (1, N) for all, or None
     doubts: Sequence[Doubt] = ()
     priors: Sequence[str] = ()  # each tilt's, spelled out
+    old_first: bool = False  # whether the first tilt is the draws as they are
 
     def arguments(self) -> dict[str, Any]:
         """Give the keywords for ``summary`` and ``sweep``."""
@@ -139,4 +140,4 @@ def make_grid(samples: Samples, options: TiltOptions, old_first: bool = False) -
     parameters, texts, log_ratio, doubts = prior_ratios(options.priors, samples, prior)
     if old_first:
         texts[0] += " (old)"
-    return Grid(v, s, tilted, parameters, log_ratio, doubts, texts)
+    return Grid(v, s, tilted, parameters, log_ratio, doubts, texts, old_first)

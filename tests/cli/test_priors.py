@@ -13,6 +13,9 @@ from scipy.stats import norm
 
 from mcscore import ScoreEstimator, naive
 from mcscore._cli import priors
+from mcscore._cli.grid import make_grid, tilt_options
+from mcscore._cli.selection import Selection, local_samples
+from mcscore.io._table import frame_table
 
 MU, LABELS = chains(np.random.default_rng(0), 0.8)
 P = np.random.default_rng(1).beta(5, 8, len(MU))
@@ -34,10 +37,10 @@ def test_table(cli):
     run = cli("summary", "x.csv", *NEW, *options, "--out", "s.csv")
     table, x = pd.read_csv("s.csv"), np.column_stack([3 * MU, P])
     added = "reliable stderr_mu stderr_p prior_mu_mu prior_mu_sigma "
-    added += "q0.05_mu q0.05_p q0.95_mu q0.95_p trusted"
+    added += "q0.05_mu q0.05_p q0.95_mu q0.95_p trusted log_normalizer_stderr"
     assert (
-        list(table)[-10:] == added.split()
-        and run.out.split("\n")[0].split()[-9:] == added.split()[1:]
+        list(table)[-11:] == added.split()
+        and run.out.split("\n")[0].split()[-10:] == added.split()[1:]
     )
     assert table["prior_mu_sigma"].tolist() == [2, 2, 6, 6, 10, 10] * 2
     model = ScoreEstimator((x - x.mean(axis=0)) / x.std(axis=0), chains=LABELS)
@@ -49,7 +52,7 @@ def test_table(cli):
     )
     cli("summary", "x.csv", *NEW, *options, "--out", "s.npz")
     saved = dict(np.load("s.npz"))
-    assert list(saved)[-7:] == [
+    assert list(saved)[-10:] == [
         "reliable",
         "trusted",
         "quantile_levels",
@@ -57,6 +60,9 @@ def test_table(cli):
         "quantile_stderr",
         "prior_names",
         "prior_values",
+        "log_normalizer_stderr",
+        "r_hat",
+        "tilt",
     ]
     assert_allclose(saved["quantiles"][:, 1, 1], table["q0.95_p"])
 
@@ -174,14 +180,15 @@ def test_priors_on_names_that_differ_in_case(cli):
 
 def test_log_ratios_take_little_more_than_their_size(monkeypatch):
     monkeypatch.setattr(priors, "_BATCH_NUMBERS", 2**15)
-    changes = priors.parse_priors(["mu=normal(0,5)"], ["mu=normal(1,2:10:500)"])
-    grid = np.c_[np.ones(500), np.linspace(2, 10, 500)]
+    options = tilt_options([], "0", ["mu=normal(0,5)"], ["mu=normal(1,2:10:500)"])
+    selection = options.needs(Selection([], None, None, False, []), joint=True)
+    samples = local_samples(frame_table("x", pd.DataFrame({"mu": 3 * MU})), selection)
     tracemalloc.start()
-    logs = priors._log_ratios(changes, grid, np.arange(500), 3 * MU[:, None])
+    logs = make_grid(samples, options).log_ratio
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.3 * logs.nbytes
-    assert_allclose(logs[:, -1], ratio(10))
+    assert_allclose(logs[-1], ratio(10))
 
 
 def test_sample_tilts_before_the_fit(cli, root):
@@ -283,6 +290,8 @@ def test_picture_is_in_the_priors_units(cli, monkeypatch):
         ("--prior mu=flat --new-prior mu=normal(0,1:9:100001)", "100,001 values, and the limit"),
         ("--prior mu=flat --new-prior mu=normal(0,1:9:999) --v p=0:1:999", "998,001 tilts"),
         ("--v mu=-1e308:1e308:3", "--v has -1e+308, and the limit is 1e+100"),
+        ("--prior mu=flat --new-prior mu=flat --new-prior MU=flat", "write the same name"),
+        ("--v mu=0,1 --baseline 2", "from 0 to 1; found 2"),
         ("--quantiles 5,95", "from 0 to 1"),
         ("--chain chain --independent", "not both"),
     ],

@@ -97,12 +97,12 @@ def test_printing():
     wide = ScoreEstimator(np.ones((2, 99))).tilt(np.eye(99)[17] / 2)
     assert "v={17: 0.5}" in repr(wide) and "v={'b': 2}" in repr(MODEL.tilt({"b": 2}))
     found = MODEL.summary()
-    assert {"v_a", "mean_c", "trusted"} <= set(str(found).split())
+    assert {"v_a", "mean_c", "trusted"} <= set(str(MODEL.summary(v={"a": 0.1})).split())
     assert list(found.to_frame()) == list(PLAIN.summary().to_frame())
     assert list(found.to_frame(found.names))[:3] == ["v_a", "v_b", "v_c"]
     assert "mean_y" in str(MODEL.summary(of=FRAME.set_axis([*"xyz"], axis=1)))
     assert "mean_2" in str(MODEL.summary(of=X)) and "mean_c" not in str(MODEL.summary(of=X))
-    assert "v_q" in str(GaussianMixture([[0]], [[[1]]], names=["q"]).summary())
+    assert "v_q" in str(GaussianMixture([[0]], [[[1]]], names=["q"]).summary(v=1))
 
 
 def test_results_keep_their_names():

@@ -21,7 +21,7 @@ from distributed import Client, KilledWorker, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
-from mcscore import ReliabilityWarning, ScoreEstimator
+from mcscore import ReliabilityWarning, ScoreEstimator, sensitivity
 from mcscore._models.model import backend_of
 from mcscore._runtime.memo import Memo
 from mcscore._sums.dask import map_reduce
@@ -117,6 +117,19 @@ def test_whole_interface(client, options):
         draws = sharded.draw(20_000, rng=0)
         assert_allclose(draws[:5000].mean(axis=0), local.summary().mean[0], atol=0.06)
         assert_array_equal(draws, sharded.draw(20_000, rng=0))
+
+
+def test_changes_and_errors_after_a_fit(client):
+    x, options = RNG.permutation(X), {"method": "dense", "chains": np.arange(4).repeat(1250)}
+    local = ScoreEstimator(x, weights=WEIGHTS, **options)
+    with ShardedEstimator(da.from_array(x, (3000, 2)), weights=WEIGHTS, **options) as sharded:
+        for ask in [
+            lambda m, y: m.summary(log_ratio={"a": 0, "b": y / 4}, of={"y": y**2}, baseline="a"),
+            lambda m, y: m.tilt_to_mean([0.2, np.nan]).reweight(y / 9).summary(v=V[:2], baseline=1),
+        ]:
+            assert_same(ask(sharded, da.from_array(x[:, 1])), ask(local, x[:, 1]))
+        with pytest.raises(ValueError, match="a ShardedEstimator has none"):
+            sensitivity(sharded, x[:, 0])
 
 
 def test_lines_of_tilts(client):

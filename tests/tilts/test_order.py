@@ -12,7 +12,6 @@ from scipy.signal import lfilter
 
 from mcscore import ReliabilityWarning, ScoreEstimator
 from mcscore._models.model import backend_of
-from mcscore._tilts.r_hat import r_hat
 
 ORDER = "depend on their order.*chains=.*chains=False"
 R_HAT = "the chains.*disagree about"
@@ -126,9 +125,10 @@ def test_a_chain_with_another_spread_is_not_trusted(factor, expected, rng):
     x[0] *= factor
     model = dense(x.ravel(), chains=np.arange(4).repeat(1000))
     with contextlib.nullcontext() if factor == 1 else pytest.warns(ReliabilityWarning, match=R_HAT):
-        assert model.summary().trusted == (factor == 1)
-    samples = backend_of(model).distribution
-    found = r_hat(samples.sums, samples.origin.chains, range(1)).r_hat
+        summary = model.summary()
+    assert summary.trusted == (factor == 1)
+    assert ("r_hat too high" in summary.table().why[0]) == (factor != 1)
+    found = summary.r_hat
     assert found == pytest.approx(expected, abs=0.01)
     with contextlib.suppress(ImportError):
         import arviz

@@ -87,7 +87,7 @@ def test_table(draws):
     frame = found.to_frame(["mu", "tau"])
     assert frame["v_tau"].tolist() == [0, 5] and frame["reliable"].tolist() == [True, False]
     assert_array_equal(frame["mean_mu"], found.mean[:, 0])
-    assert str(found).split()[:4] == ["v_0", "v_1", "s", "log_normalizer"]
+    assert str(found).split()[:4] == ["mean_0", "stderr_0", "mean_1", "stderr_1"]
     assert len(str(found).splitlines()) == len(found) + 1
 
 
