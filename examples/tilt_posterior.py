@@ -37,10 +37,12 @@ def main():
     prior_means = np.array([-20, -10, -5, 0, 5, 10, 20])
     mu, tau, theta = unpack(posterior.samples)
     found = posterior.summary(
-        v=np.outer(prior_means / 25, np.eye(10)[0]), of=np.c_[mu, tau, theta[:, 0]]
+        v=np.outer(prior_means / 25, np.eye(10)[0]),
+        of={"mu": mu[:, 0], "tau": tau[:, 0], "school_1": theta[:, 0]},
+        baseline=3,
     )
-    table = found.to_frame(of_names=["mu", "tau", "school_1"]).assign(prior_mean=prior_means)
-    shown = ["prior_mean", "mean_mu", "mean_tau", "mean_school_1", "ess", "pareto_k", "reliable"]
+    table = found.table(prior_means).rename(columns={"tilt": "prior_mean"})
+    shown = ["prior_mean", "quantity", "mean", "stderr", "change", "change_stderr", "why"]
     print(table[shown].round(2).to_string(index=False))
 
 

@@ -102,7 +102,7 @@ def test_steering_example(run_script):
 
 def test_posterior_example(run_script):
     rows = run_script(ROOT / "examples/tilt_posterior.py", "--samples", "3000").splitlines()[1:]
-    means = [float(row.split()[1]) for row in rows]
+    means = [float(row.split()[2]) for row in rows if row.split()[1] == "mu"]
     assert means == sorted(means) and means[3] == pytest.approx(4.4, abs=0.3)
 
 

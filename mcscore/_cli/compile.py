@@ -40,7 +40,7 @@ def _run_kernels() -> None:
             model.denoise(u, 0.5, exclude=0)
             model.sweep(u, 0.5, s=np.linspace(0, 1e-3, 20))
         ScoreEstimator(few, method="pruned").denoise(u, 0.01)
-        model.summary()
+        model.summary(s=[0, 1e-3], baseline=0)
         ScoreEstimator(few, chains=np.zeros(len(few))).summary(quantiles=0.5)
     for dtype in ("float32", "float64"):
         ScoreEstimator(x.reshape(-1, 7), dtype=dtype).sweep(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels.score.records import Averages, Exponents
-from .._kernels.summary.errors import FIRST, FOURTH, SQUARES, VARIANCE, block_sums
+from .._kernels.summary.errors import FIRST, FOURTH, SQUARES, VARIANCE, block_sums, row_moments
 from .._runtime.threads import run
 from .._runtime.types import Array
 from .._sums.averages import keep_largest
@@ -110,8 +110,9 @@ def find_errors(
         count, _HELD_NUMBERS / each, against.baseline if against else None
     ):
         here = against and against._replace(baseline=at)
-        found = _errors(sums, weighing.select(rows), chains, longest, tails, here)
-        parts.append([field[: part.stop - part.start] for field in found])
+        size = part.stop - part.start
+        found = _errors(sums, weighing.select(rows), size, chains, longest, tails, here)
+        parts.append([field[:size] for field in found])
     return Errors(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -137,11 +138,13 @@ def contrast_errors(
 def _errors(
     sums: Sums,
     weighing: Weighing,
+    wanted: int,
     chains: Chains | None,
     longest: int,
     tails: Tails | None,
     against: Against | None,
 ) -> Errors:
+    """Any tilt after the first ``wanted`` is only a baseline, and its own errors are not right."""
     scarce = tails and tails.scarcity
     for _ in range(_MOST_PASSES):
         measure = partial(_measure, weighing, against, chains, scarce, longest, sums.count)
@@ -159,7 +162,9 @@ def _errors(
     variance, squares = powers[:, VARIANCE], powers[:, SQUARES] / total[:, None]
     with np.errstate(divide="ignore", invalid="ignore"):
         terms = np.exp(2 * np.log(found.powers[:, SQUARES]) - found.log_fourth)
-    times = np.ones((len(ess), terms.shape[1] + 1))
+    times, baseline = np.ones((len(ess), terms.shape[1] + 1)), against.baseline if against else None
+    changes, cancelled = _changes(found, baseline)
+    base = None if baseline is None else found.series[baseline].T.copy()
 
     def allow_for(chains: Chains, start: int, stop: int) -> None:
         for t in range(start, stop):
@@ -167,9 +172,12 @@ def _errors(
             own = np.append(found.powers[t, SQUARES], uneven if uneven * sums.count > 1e-9 else 0)
             times[t], counts = chains.times_and_terms(series, own)
             terms[t] = counts[:-1]
+            if base is not None and t != baseline:
+                series -= base
+                changes[t] *= chains.times(series, changes[t])
 
     if chains is not None:
-        run(partial(allow_for, chains), len(ess), 10 * found.series[0].size, sums.threads)
+        run(partial(allow_for, chains), wanted, 10 * found.series[0].size, sums.threads)
     # A constant differs from its rounded mean by the same amount at every sample.
     terms[~((variance > 2 * powers[:, FIRST] ** 2) & np.isfinite(terms))] = 0
     shapes = np.full(len(ess), np.nan)
@@ -183,43 +191,22 @@ def _errors(
         largest = [tail[-n:] for tail, n in zip(np.sort(found.tails), lengths, strict=True)]
         shapes = pareto_ks(largest, sums.threads)
     stderr = standard_errors(times[:, :-1] * squares, ess)
-    contrasts = np.zeros(len(ess)), np.zeros(times.shape)
+    normalizers = found.gaps[:, 0]
     if against:
-        variances = _contrasts(found, terms > 0, chains, against.baseline, sums.threads)
-        contrasts = contrast_errors(*variances, ess, against)
-    return Errors(
-        ratio_sum / total, shapes, mean, variance, stderr, times[:, :-1], terms, *contrasts
-    )
+        if chains is not None:
+            normalizers *= chains.times(found.series[..., -1] - found.own_series, normalizers)
+        changes[(cancelled & (terms > 0)).any(axis=1)] = np.nan
+        normalizers, changes = contrast_errors(normalizers, changes, ess, against)
+    each = mean, variance, stderr, times[:, :-1], terms
+    return Errors(ratio_sum / total, shapes, *each, normalizers, changes)
 
 
-def _contrasts(
-    found: _Measured,
-    varies: Array,
-    chains: Chains | None,
-    baseline: int | None,
-    threads: int | None,
-) -> tuple[Array, Array]:
-    """Give the variances of the log normalisers, (T,), and of the changes, (T, k + 1)."""
-    normalizers, squares = found.gaps[:, 0], found.powers[:, SQUARES]
-    if chains is not None:
-        series = found.series[..., -1] - found.own_series
-        normalizers = normalizers * chains.times(series, normalizers)
-    if baseline is None:
-        return normalizers, np.zeros((len(squares), squares.shape[1] + 1))
-    apart = squares + squares[baseline]
-    changes = np.column_stack([np.maximum(apart - 2 * found.shared, 0), found.gaps[:, 1]])
-    cancelled = (varies & (changes[:, :-1] < _CANCELLED * apart)).any(axis=1)
-
-    def allow_for(chains: Chains, start: int, stop: int) -> None:
-        for t in range(start, stop):
-            if t != baseline:
-                series = (found.series[t] - found.series[baseline]).T.copy()
-                changes[t] *= chains.times(series, changes[t])
-
-    if chains is not None:
-        run(partial(allow_for, chains), len(changes), 10 * found.series[0].size, threads)
-    changes[cancelled] = np.nan
-    return normalizers, changes
+def _changes(found: _Measured, baseline: int | None) -> tuple[Array, Array]:
+    """Give Σ(z − z⁰)² for the means and the log normaliser, and mark the means where it cancels."""
+    squares = found.powers[:, SQUARES]
+    apart = 0 * squares if baseline is None else squares + squares[baseline]
+    changes = np.maximum(apart - 2 * found.shared, 0)
+    return np.column_stack([changes, found.gaps[:, 1]]), changes < _CANCELLED * apart
 
 
 def _measure(
@@ -250,14 +237,7 @@ def _measure(
         for start, logs, shares, ratios in tilted_shares(shard, weighing, t):
             scan.add_powers(store, start, shares, mean, powers[t])
             tail = keep_largest(np.concatenate([tail, keep_largest(logs, longest)]), longest)
-            if baseline not in (None, t):
-                both = shares.copy()
-                both[: len(logs)] *= references[1][start:][: len(logs)]
-                scan.add_powers(store, start, both, mean, products[t])
-            shares = shares[: len(logs)]
-            for j, reference in enumerate(references):
-                gap = shares - reference[start:][: len(logs)]
-                gaps[t, j] += np.einsum("i,i", gap, gap)
+            padded, shares = shares, shares[: len(logs)]
             totals[t, :2] += (
                 shares.sum(),
                 np.count_nonzero(logs > weighing.found.log_total[t] - _NO_WEIGHT),
@@ -268,6 +248,16 @@ def _measure(
                 totals[t, 3] += shares @ scarcity[start:][: len(logs)]
             if chains is not None:
                 block_sums(store.samples, start, shares, blocks, mean, np.empty(k), series[t])
+            # The logs and then the shares are overwritten, since new arrays would cost more.
+            for j, reference in enumerate(references):
+                gap = np.subtract(shares, reference[start:][: len(logs)], out=logs)
+                gaps[t, j] += np.einsum("i,i", gap, gap)
+            if baseline not in (None, t):
+                shares *= references[1][start:][: len(logs)]
+                if store.wide:
+                    row_moments(store.samples, start, shares, mean, np.empty(k), products[t])
+                else:
+                    scan.add_powers(store, start, padded, mean, products[t])
         tails[t, : len(tail)] = tail
 
     def task(start: int, stop: int) -> None:

@@ -18,8 +18,8 @@ from .summary import Distribution
 _MOST_STEPS, _MOST_UNBOUNDED_STEPS = 300, 20_000
 # In standard deviations: where the search stops, and what it accepts if rounding stops it first.
 _CONVERGED, _ACCEPTED = 1e-11, 1e-7
-# It starts again if the spread has shrunk by this factor. Each start gains 11 digits.
-_SHRUNK, _MOST_STARTS = 100, 12
+# It starts again if the spread has shrunk by this factor. Each start gains about 5 digits.
+_SHRUNK, _MOST_STARTS = 100, 40
 _LARGEST_MISS = _ACCEPTED * _SHRUNK
 
 
@@ -69,9 +69,12 @@ def solve_for_mean(source: Distribution, target: Array, names: Names | None) -> 
     asked = np.array2string(target, threshold=12)
     if not bounded:
         raise ValueError(f"the search for a tilt with the mean {asked} did not converge")
+    far = source.samples is not None and source.samples.has_far_values
     raise ValueError(
         f"no tilt can reach the mean {asked}: each coordinate is within the samples' range, but "
         "together they lie outside their convex hull"
+        + ", or else far-off values round the rest away; remove any fill values"
+        * far
     )
 
 

@@ -21,7 +21,8 @@ def minimize(
         trial = x - np.linalg.solve(hessian + damping * np.eye(len(x)), gradient)
         found = measure(trial)
         level = found[0] <= value + 1e-9 * (1 + abs(value))  # near the end, only the gradient tells
-        if found[0] < value or (level and np.abs(found[1]).max() < np.abs(gradient).max()):
+        nearer = np.abs(found[1] / tolerance).max() < np.abs(gradient / tolerance).max()
+        if found[0] < value or (level and nearer):
             x, (value, gradient, hessian), damping = trial, found, max(damping / 8, 1e-13)
         else:
             damping *= 4

@@ -19,7 +19,7 @@ from .weighted import QUANTILE_FIELDS, WeightedSamples
 
 Self = TypeVar("Self")
 
-_MOST_TILTS_AT_ONCE = 256
+_MOST_TILTS_AT_ONCE, _SHARING_A_BASELINE = 256, 32
 _ROW_FIELDS = ("log_normalizer", "log_normalizer_stderr", "kl", "ess", "pareto_k")
 _COLUMN_FIELDS = ("mean", "std", "stderr", "failed", "r_hat")
 
@@ -109,7 +109,7 @@ def summarize(
         if 2 * len(acted_on) <= d:
             source, used = source.on_coordinates(acted_on), tilts._replace(v=tilts.v[:, acted_on])
     longest = min(batch_numbers(source) / (d + k), _MOST_TILTS_AT_ONCE)
-    for part, rows, at in batches(count, longest, baseline):
+    for part, rows, at in batches(count, longest, baseline, _SHARING_A_BASELINE):
         found = source.describe(used.select(rows), last, levels, at)
         for name, array in out.items():
             array[part] = found[name].reshape(-1, *tails[name])[: part.stop - part.start]

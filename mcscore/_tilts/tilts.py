@@ -8,8 +8,8 @@ import numpy as np
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
 
-# Each batch measures the baseline again. So it grows to this many tilts, if by at most this factor.
-_SHARING_A_BASELINE, _MOST_GROWTH = 12, 16
+# Each batch measures the baseline again, so short ones grow, by at most this factor.
+_MOST_GROWTH = 16
 
 
 class Tilts(NamedTuple):
@@ -38,11 +38,14 @@ def linear(d: int, v: Array | float = 0) -> Tilts:
 
 
 def batches(
-    count: int, longest: float, baseline: int | None
+    count: int, longest: float, baseline: int | None, sharing: int = 8
 ) -> Iterator[tuple[slice, Array, int | None]]:
-    """Yield some of the tilts, their numbers and then the baseline's, and its place among those."""
+    """Yield some of the tilts, their numbers and then the baseline's, and its place among those.
+
+    If memory allows, a batch has room for ``sharing`` tilts beside a baseline.
+    """
     if baseline is not None:
-        longest = max(longest, min(_SHARING_A_BASELINE, _MOST_GROWTH * longest))
+        longest = max(longest, min(sharing, _MOST_GROWTH * longest))
     for part in even_slices(count, int(longest)):
         rows = np.arange(part.start, part.stop)
         if baseline is None:

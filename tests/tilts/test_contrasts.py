@@ -158,6 +158,12 @@ def test_a_mean_is_met_whatever_the_tail(target, rng):
     assert softmax(model.v * x) @ x == pytest.approx(target, rel=1e-6)
 
 
+@pytest.mark.parametrize("target", [[0.3, -0.3], [-0.3, -0.3]])
+def test_means_are_met_beside_netcdfs_fill_value(target):
+    x = np.vstack([X[:500, ::2], [9.97e36, 0]])
+    assert_allclose(softmax(x @ dense(x).tilt_to_mean(target).v) @ x, target, atol=1e-6)
+
+
 def test_a_mean_that_few_samples_reach_warns(rng):
     with pytest.warns(ReliabilityWarning, match="too few samples") as caught:
         dense(rng.standard_normal(4000)).tilt_to_mean(3.1)

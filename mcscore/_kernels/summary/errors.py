@@ -60,6 +60,21 @@ def row_powers(
 
 
 @kernel
+def row_moments(
+    samples: Samples, start: int, shares: Array, mean: Array, spare: Array, out: Array
+) -> None:
+    """As `row_powers`, for just the first two sums, which take under half the time."""
+    first, variance = out[FIRST], out[VARIANCE]
+    for i in range(len(shares)):
+        if shares[i]:
+            x, share = values_at(samples, start + i, spare), shares[i]
+            for j in range(len(mean)):
+                gap = x[j] - mean[j]
+                first[j] += gap * share
+                variance[j] += gap * share * gap
+
+
+@kernel
 def block_sums(
     samples: Samples,
     start: int,
