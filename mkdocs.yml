@@ -22,6 +22,7 @@ nav:
   - API:
       - Overview: api.md
       - Models: reference/models.md
+      - Sensitivity: reference/sensitivity.md
       - Results: reference/results.md
       - Any denoiser: reference/denoisers.md
       - mcscore.torch: reference/torch.md

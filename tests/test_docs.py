@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = {"README.md": ROOT / "README.md"} | {
     path.relative_to(ROOT / "docs").as_posix(): path for path in sorted(ROOT.glob("docs/**/*.md"))
 }
+TUTORIALS = ["index.md", "posteriors.md"]
 
 
 def blocks(page, language):
@@ -54,7 +55,7 @@ def run_script(capsys, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p != "index.md"])
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p not in TUTORIALS])
 def test_python(page, tmp_path, run_script):
     (script := tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")
     # The README is a user's first process, and Dask's workers import the main module again.
@@ -81,6 +82,12 @@ def test_tutorial_prints_and_draws_what_it_shows(tmp_path, run_script):
     assert run_script(script).split() == "".join(blocks("index.md", "text")).split()
     shown = re.findall(r"\]\(images/(.*)\)", PAGES["index.md"].read_text("utf-8"))
     assert shown and sorted(shown) == sorted(path.name for path in tmp_path.glob("*.png"))
+
+
+def test_posteriors_prints_what_it_shows(tmp_path, run_script):
+    code, shown = ("\n".join(blocks("posteriors.md", kind)) for kind in ("python", "text"))
+    (script := tmp_path / "page.py").write_text(code, "utf-8")
+    assert run_script(script).split() == shown.split()
 
 
 def test_bandwidth_table(run_script):
