@@ -12,6 +12,7 @@ from .._models.sensitivity import sensitivity
 from .._runtime.types import Array
 from .._validation.densities import HOW_TO_RECORD, STAN_NAMES, stan_columns
 from ..io._files import read_tables
+from ..io._table import name_key
 from .described import sharing_gaps
 from .destination import PICTURE_SUFFIXES, check_destination
 from .output import print_table, save, tell
@@ -56,7 +57,8 @@ def _read(
     if priors and named["log_prior"]:
         raise ValueError("give --prior or --log-prior, not both")
     table = read_tables(source.paths, source.dialect, densities=True)
-    recorded = {name: stan_columns(name, table.names) for name in STAN_NAMES}
+    keys = list(map(name_key, table.names))  # a match in the same case wins, as for any name
+    recorded = {n: stan_columns(n, table.names) or stan_columns(n, keys) for n in STAN_NAMES}
     columns = {name: table.find_all(named[name]) or recorded[name] for name in STAN_NAMES}
     if priors:
         columns["log_prior"] = []

@@ -60,7 +60,7 @@ class Influence(NamedTuple):
         self, terms: Terms, count: int, width: int, baseline: int | None = None
     ) -> Variances:
         """Measure ``width`` figures under ``count`` tilts. Each one's terms sum to 0."""
-        out = np.empty((len(Variances._fields), count, width))
+        out = np.empty((4, count, width))
         rows = max(_TERM_NUMBERS * self.sums.shards // self.sums.count, 1)
         for figures in even_slices(width, rows):
             for part, tilts, at in batches(count, rows / (figures.stop - figures.start), baseline):

@@ -22,7 +22,7 @@ def data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(X, columns=NAMES).to_csv("x.csv", index=False)
     stan = pd.DataFrame(np.c_[X, PRIOR, LIKELIHOOD])
-    header = [*NAMES, "lprior", "log_lik.1", "log_lik.2"]
+    header = [*NAMES, "LPrior", "log_lik.1", "log_lik.2"]
     Path("stan.csv").write_text(
         "# stan_version_major = 2\n" + stan.to_csv(header=header, index=False)
     )
