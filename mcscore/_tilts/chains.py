@@ -154,7 +154,7 @@ def _between_islands(series: Array, starts: Array) -> Array:
 
 def _long_run(series: Array, starts: Array) -> Array:
     variances = np.empty(len(series))
-    long_run_variances(np.require(series, float, "CW"), np.array(starts), variances)
+    long_run_variances(np.require(series, float, ["C", "W"]), np.array(starts), variances)
     return variances
 
 
