@@ -8,8 +8,11 @@ import numpy as np
 from .._runtime.types import Tensor
 from .._sampling.sampler import Sampler, State
 from .._sampling.schedule import Level
-from .._tilts.query_map import Tilt, broadcasts, moved
-from .._validation.tensors import at_least_single, is_constant, like, lined_up, on_host, widen
+from .._tilts.carrying import Steering, Unsettled, carrying_level, without_v
+from .._tilts.exact_map import Tilt, broadcasts, levels_like, moved
+from .._tilts.fixed_point import Precision
+from .._validation.checks import finite_array, positive_number
+from .._validation.tensors import at_least_single, epsilon, is_constant, like, on_host, widen
 from .backend import tweedie
 
 Source = TypeVar("Source")
@@ -17,10 +20,14 @@ Self = TypeVar("Self", bound="DenoisingModel")
 
 
 class DenoisingModel(ABC, Generic[Source]):
-    """A frozen record of what denoises, under a tilt that only moves the query."""
+    """A frozen record of what denoises, under a tilt that only moves the query.
+
+    If the tilt has no ``reach``, every call is the exact map, and nothing is carried.
+    """
 
     _source: Source
     _tilt: Tilt
+    _unsettled = Unsettled()  # each tilted model has its own
 
     @property
     @abstractmethod
@@ -31,37 +38,53 @@ class DenoisingModel(ABC, Generic[Source]):
     def _untilted(self, u: Tensor, sigma: Any, typed: Tensor, conditions: dict[str, Any]) -> Tensor:
         """Give E[X | u] with no tilt, at the convention's α. ``typed`` has the caller's type."""
 
-    @property
-    def _tilted(self) -> bool:
-        return not all(isinstance(part, int) and part == 0 for part in self._tilt[:2])
+    def _bounded(self, denoised: Tensor) -> Tensor:
+        """Put shifted points back within any bounds that the untilted ones keep to."""
+        return denoised
 
     def _add_tilt(self: Self, v: Any, s: Any) -> Self:
-        old, event, model = self._tilt, self.event_shape, object.__new__(type(self))
+        old, event = self._tilt, self.event_shape
         new = Tilt.checked(v, s, old.convention.name, old.reach)
-        v, s = widen("v", new.v, beside=old.v), widen("s", new.s, beside=old.s)
-        if not broadcasts(tuple(v.shape)[::-1], event[::-1]):
-            raise ValueError(f"v must broadcast to the event shape {event}; found {tuple(v.shape)}")
-        v, s = v + like(old.v, v), s + like(old.s, s)
-        model._source, model._tilt = (
-            self._source,
-            new._replace(v=v, s=float(s) if is_constant(s) else s),
-        )
+        if not broadcasts((shape := tuple(widen("v", v).shape))[::-1], event[::-1]):
+            raise ValueError(f"v must broadcast to the event shape {event}; found {shape}")
+        return self._under(old._replace(v=_sum("v", old.v, new.v), s=_sum("s", old.s, new.s)))
+
+    def _add_observation(self: Self, y: Any, noise: Any) -> Self:
+        old, y, noise = self._tilt, widen("y", y, beside=noise), widen("noise", noise)
+        if tuple(y.shape) != self.event_shape:
+            raise ValueError(f"y must have shape {self.event_shape}; found {tuple(y.shape)}")
+        if noise.ndim:
+            raise ValueError(f"noise must be one number; found shape {tuple(noise.shape)}")
+        if on_host(y):
+            finite_array("y", y)
+        if on_host(noise):
+            positive_number("noise", noise.item())
+        observed = _sum("y", old.observed, y / like(noise, y) ** 2)
+        return self._under(old._replace(s=_sum("noise", old.s, noise**-2), observed=observed))
+
+    def _under(self: Self, tilt: Tilt) -> Self:
+        model = object.__new__(type(self))
+        model._source, model._unsettled = self._source, Unsettled()
+        model._tilt = tilt._replace(s=float(tilt.s)) if is_constant(tilt.s) else tilt
         return model
 
-    def _denoise(
-        self, u: Tensor, sigma: Any, conditions: dict[str, Any], toward: Tensor | None = None
-    ) -> Tensor:
+    def _steering(self, typed: Tensor, conditions: dict[str, Any], warn: Unsettled) -> Steering:
+        def exact(u: Tensor, sigma: Any, tilt: Tilt) -> Tensor:
+            query = (u, sigma) if tilt.is_zero else moved(u, sigma, tilt)[:2]
+            return self._untilted(*query, typed, conditions)
+
+        return Steering(exact, self._tilt, Precision(epsilon(typed), warn))
+
+    def _denoise(self, u: Tensor, sigma: Any, conditions: dict[str, Any]) -> Tensor:
         """Give the denoised point, in at least float32."""
-        wide = at_least_single(u)
-        if self._tilted:
-            wide, sigma, *_ = moved(wide, sigma, self._tilt, toward)
-        return self._untilted(wide, sigma, u, conditions)
+        steering = self._steering(u, conditions, self._unsettled)
+        return self._bounded(steering.denoise(at_least_single(u), sigma))
 
     def _score(self, u: Tensor, sigma: Any, conditions: dict[str, Any]) -> Tensor:
         if on_host(sigma) and not widen("sigma", sigma).all():
             raise ValueError("sigma must be positive for a score; found 0")
         denoised = self._denoise(u, sigma, conditions)
-        return like(tweedie(u, *self._levels(sigma, denoised), denoised), u)
+        return like(tweedie(u, *levels_like(denoised, sigma, self._tilt.convention), denoised), u)
 
     def _sample(
         self,
@@ -70,13 +93,28 @@ class DenoisingModel(ABC, Generic[Source]):
         rng: np.random.Generator,
         progress: bool,
         conditions: dict[str, Any],
-    ) -> Tensor:
+        return_path: bool = False,
+    ) -> Any:
+        """Leave v out down to the hand-over level, carry the points across, and go on with it."""
+        steering, tilt = self._steering(noise, conditions, Unsettled()), self._tilt
+        crossing, ahead = carrying_level(sampler.levels, tuple(noise.shape), tilt)
+
         def denoiser(u: Tensor, level: Level, state: State) -> Tensor:
-            return self._denoise(u, level.sigma, conditions, state.denoised)
+            part = tilt if state.level > crossing else without_v(tilt)
+            return steering.exact(at_least_single(u), level.sigma, part)
 
-        return sampler.run(denoiser, noise, rng, progress)[0]
+        def carry(state: State, denoised: Tensor) -> Tensor | None:
+            if state.level != crossing:
+                return None
+            shift = steering.shift_ahead if ahead else steering.shift
+            return shift(state.u, sampler.levels[crossing].sigma, denoised)
 
-    def _levels(self, sigma: Any, u: Tensor) -> tuple[Tensor, Tensor]:
-        """Give σ and α, lined up with ``u``."""
-        level = widen("sigma", sigma)
-        return lined_up(level, u), lined_up(self._tilt.convention.alpha(level), u)
+        points, states = sampler.run(denoiser, noise, rng, progress, return_path, carry)
+        points = self._bounded(points)
+        return sampler.with_path(points, states) if return_path else points
+
+
+def _sum(name: str, old: Any, new: Any) -> Tensor:
+    """Add two parts of a tilt in float64, as a tensor if either is one."""
+    new = widen(name, new, beside=old)
+    return new + like(old, new)

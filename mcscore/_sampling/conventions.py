@@ -89,10 +89,15 @@ def wants_alpha(f: Callable[..., Tensor]) -> bool:
     return getattr(method, "takes_alpha", None) is True and "alpha" not in given
 
 
+def owner_of(f: Callable[..., Tensor]) -> Any:
+    """Give the object whose method this is, or else the function itself."""
+    method = f.func if isinstance(f, partial) else f
+    return getattr(method, "__self__", method)
+
+
 def in_convention(f: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
     """Give a model's own method the convention's α, and refuse what was made for another."""
-    method = f.func if isinstance(f, partial) else f
-    owner, curve = getattr(method, "__self__", method), convention_named(name)
+    owner, curve = owner_of(f), convention_named(name)
     if isinstance(owner, HasConvention) and owner.convention != name:
         raise ValueError(
             f"this {type(owner).__name__} has convention={owner.convention!r}, and the call has "

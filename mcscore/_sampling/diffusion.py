@@ -1,7 +1,6 @@
 """Reverse diffusion, for a function or for a model."""
 
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -120,20 +119,12 @@ def reverse_diffusion(
             levels = function_levels(plan, curve, sigma_max, epsilon(noise), given_alpha)
         else:
             levels = given_levels(plan, curve, sigmas)
-        check_result_size(
-            (len(levels) * return_path, *shape[:1]), math.prod(shape[1:]), noise.itemsize
-        )
-        points, states = Sampler(plan, levels).run(denoise, noise, rng, progress, return_path)
+        sampler = Sampler(plan, levels)
+        points, states = sampler.run(denoise, noise, rng, progress, return_path)
         if not free or (better := _resized(plan, points)) is None:
             break
         plan = better
-    if not return_path:
-        return points
-    states += [points] * (len(levels) - len(states))
-    path: Tensor = sys.modules["torch"].stack(states) if is_tensor(points) else np.array(states)
-    if is_tensor(points) and not points.requires_grad:
-        path = path.detach()  # its graph would leave the denoiser out
-    return points, np.array([level.sigma for level in levels]), path
+    return sampler.with_path(points, states) if return_path else points
 
 
 def _per_coordinate(name: str, value: Any, usual: Any, shape: tuple[int, ...]) -> Array:

@@ -5,15 +5,16 @@ schedule's time, makes it second order.
 """
 
 import math
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._runtime.progress import progress_bar
-from .._runtime.types import Tensor
-from .._validation.checks import finite_array
-from .._validation.tensors import at_least_single, like, on_host
+from .._runtime.types import Array, Tensor
+from .._validation.checks import check_result_size, finite_array
+from .._validation.tensors import at_least_single, is_tensor, like, on_host
 from .schedule import Level, Plan
 
 
@@ -27,6 +28,8 @@ class State(NamedTuple):
 
 # From the points in the noise's own type, their level, and their state.
 Denoiser = Callable[[Tensor, Level, State], Tensor]
+# From a state and its denoised points, a shift of the data that they stand for, if there is one.
+Carry = Callable[[State, Tensor], Tensor | None]
 
 
 class Sampler(NamedTuple):
@@ -63,6 +66,11 @@ class Sampler(NamedTuple):
             u = u + (then.sigma * math.sqrt(1 - kept**2)) * fresh
         return State(u, state.level + 1, denoised)
 
+    def shifted(self, state: State, shift: Tensor) -> State:
+        """Give the state of data that are moved by ``shift``, with the same noise."""
+        before = None if state.denoised is None else state.denoised + shift
+        return State(state.u + self.levels[state.level].alpha * shift, state.level, before)
+
     def _signal(self, level: Level) -> float:
         return self.plan.knee * (level.alpha / level.sigma)
 
@@ -73,18 +81,31 @@ class Sampler(NamedTuple):
         rng: np.random.Generator,
         progress: bool,
         record: bool = False,
+        carry: Carry | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
         """Give the denoised points at the last level, and if ``record`` the points at each."""
+        size = math.prod(noise.shape[1:])
+        check_result_size((len(self.levels) * record, *noise.shape[:1]), size, noise.itemsize)
         state, path, last = self.init(noise), [], len(self.levels) - 1 - (not self.levels[-1].sigma)
         with progress_bar(progress, "Sampling", last) as advance:
             while True:
                 u, level = like(state.u, noise), self.levels[state.level]
-                path += [u] * record
                 denoised = _checked(like(denoiser(u, level, state), state.u), u, level)
+                if carry and (shift := carry(state, denoised)) is not None:
+                    state, denoised = self.shifted(state, shift), denoised + shift
+                path += [like(state.u, noise)] * record
                 if state.level == last:
                     return like(denoised, noise), path
                 state = self.step(state, denoised, rng)
                 advance(1)
+
+    def with_path(self, points: Tensor, states: list[Tensor]) -> tuple[Tensor, Array, Tensor]:
+        """Give a recorded run's points, its levels, and its states as one array."""
+        states = states + [points] * (len(self.levels) - len(states))
+        path: Tensor = sys.modules["torch"].stack(states) if is_tensor(points) else np.array(states)
+        if is_tensor(points) and not points.requires_grad:
+            path = path.detach()  # its graph would leave the denoiser out
+        return points, np.array([level.sigma for level in self.levels]), path
 
 
 def _checked(denoised: Tensor, u: Tensor, level: Level) -> Tensor:

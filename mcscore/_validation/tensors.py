@@ -44,6 +44,11 @@ def lined_up(each: Tensor, u: Tensor) -> Tensor:
     return like(each.reshape(tuple(each.shape) + (1,) * (u.ndim - each.ndim)), u)
 
 
+def where(condition: Tensor, chosen: Any, other: Any) -> Tensor:
+    """Choose between two values, element by element."""
+    return (sys.modules["torch"] if is_tensor(condition) else np).where(condition, chosen, other)
+
+
 def at_least_single(array: Tensor) -> Tensor:
     """Give an array or tensor of floats in float32, if its own type is shorter."""
     if array.itemsize >= 4:
@@ -67,18 +72,24 @@ def on_cpu(name: str, value: Any) -> Tensor:
     return sys.modules["torch"].from_numpy(np.array(as_real(name, value), float, order="C"))
 
 
-def on_host(value: Any) -> bool:
-    """Say whether reading the values is free.
-
-    On an accelerator it would stall the queue, and under the compiler or `torch.func` a tensor
-    has none to read.
-    """
+def is_readable(value: Any) -> bool:
+    """Say whether there are values to read. A tensor that is traced or transformed has none."""
     if is_compiling():
         return False
-    return not is_tensor(value) or (
-        value.device.type == "cpu"
-        and not sys.modules["torch"]._C._are_functorch_transforms_active()
+    return not is_tensor(value) or not (
+        value.is_meta or sys.modules["torch"]._C._are_functorch_transforms_active() or is_tracing()
     )
+
+
+def on_host(value: Any) -> bool:
+    """Say whether reading the values is free. On an accelerator it would stall the queue."""
+    return is_readable(value) and (not is_tensor(value) or value.device.type == "cpu")
+
+
+def is_tracing() -> bool:
+    """Say whether `make_fx` is recording this call, as it does for `torch.func.linearize`."""
+    core = sys.modules["torch"]._C
+    return core._get_dispatch_mode(core._TorchDispatchModeKey.PROXY) is not None
 
 
 def is_compiling() -> bool:
@@ -90,8 +101,18 @@ def is_constant(value: Any) -> bool:
     """Say whether ``value`` can be read for free, and has no derivative to lose."""
     if not is_tensor(value):
         return True
-    forward = sys.modules["torch"].autograd.forward_ad
-    return on_host(value) and not value.requires_grad and forward.unpack_dual(value).tangent is None
+    return on_host(value) and not value.requires_grad and not _has_tangent(value)
+
+
+def has_only_graph(value: Any) -> bool:
+    """Say whether ``value`` has a derivative, and by plain reverse mode alone."""
+    if not (is_tensor(value) and is_readable(value)):
+        return False
+    return value.requires_grad and not _has_tangent(value)
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def epsilon(array: Tensor) -> float:

@@ -7,7 +7,7 @@ import torch
 from .._models.model import ScoreModel, backend_of
 from .._sampling.conventions import HasConvention, convention_named
 from .._validation import shapes
-from .._validation.tensors import floating, like, on_cpu
+from .._validation.tensors import floating, is_tracing, like, on_cpu
 from ._autograd import Field, evaluate
 
 
@@ -100,6 +100,11 @@ class Denoiser(torch.nn.Module, HasConvention):
 
     @torch.compiler.disable  # the kernels are compiled already, and cannot be traced
     def _field(self, name: str, u: Any, sigma: Any) -> torch.Tensor:
+        if is_tracing():  # which would record this one result as a constant
+            raise RuntimeError(
+                "a Denoiser cannot be traced, as torch.func.linearize and make_fx do; "
+                "use torch.func.jvp"
+            )
         backend, u = backend_of(self.model), floating("u", torch.as_tensor(u))
         event, level = backend.labels.event, on_cpu("sigma", sigma)
         batch = shapes.batch_shape("u", tuple(u.shape), event, backend.count)

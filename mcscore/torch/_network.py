@@ -12,8 +12,8 @@ from .._runtime.types import Seed
 from .._sampling.conventions import HasConvention, convention_named
 from .._sampling.diffusion import array_shape, starting_noise
 from .._sampling.sampler import Sampler
-from .._sampling.schedule import Plan, function_levels
-from .._tilts.query_map import Tilt, check_query, squared_norms
+from .._sampling.schedule import Plan, function_levels, given_levels
+from .._tilts.exact_map import Tilt, check_query, levels_like
 from .._validation.checks import check_choice, check_result_size, positive_number, whole_number
 from .._validation.tensors import (
     at_least_single,
@@ -23,7 +23,8 @@ from .._validation.tensors import (
     on_host,
     widen,
 )
-from . import _diffusers
+from . import _diffusers, _schedulers
+from ._modules import empty_input, evaluating
 
 _PREDICTIONS = ("noise", "denoised", "velocity")
 # The α/σ at which a network that predicts noise starts, unless its range ends sooner. Its errors
@@ -45,13 +46,13 @@ class _Trained(NamedTuple):
 class Network(DenoisingModel[_Trained], HasConvention):
     """A trained denoiser, to steer toward p(x)·exp(v·x − s|x|²/2) with no retraining.
 
-    A tilt only moves the query, so each step still calls the network once.
+    A tilt only moves the query. Sampling calls the network once a step, and a few times more.
 
     Parameters
     ----------
     function : callable
         ``function(u, sigma, **conditions)``, shaped like ``u``. ``sigma`` is a float when
-        sampling, and otherwise as it was given.
+        sampling, and otherwise as it was given. A module is called in evaluation mode.
     event_shape : tuple of int
     predicts : {"noise", "denoised", "velocity"}
         For u = αx + σε, the velocity is αε − σx in ``"vp"``, and du/dσ in the others.
@@ -60,8 +61,9 @@ class Network(DenoisingModel[_Trained], HasConvention):
     sigma_min, sigma_max : float, optional
         The range that it was trained on. Sampling keeps to it, and other calls outside it raise.
     reach : float or None
-        The most noise deviations by which a tilt moves a query. None is the exact map, which at
-        high noise asks about points that the network never saw.
+        The exact map is used only where it moves a query by at most this many noise deviations, or
+        where σ′/α′ is at most 1. At higher noise it would ask about points that the network never
+        saw, so points are shifted instead. None is the exact map at every level.
     clip : (low, high), optional
         Bounds for the denoised point.
 
@@ -126,6 +128,11 @@ class Network(DenoisingModel[_Trained], HasConvention):
         """The highest."""
         return self._source.sigma_max
 
+    @property
+    def reach(self) -> float | None:
+        """The most noise deviations by which the exact map moves a query at high noise."""
+        return self._tilt.reach
+
     @classmethod
     def from_diffusers(
         cls,
@@ -134,22 +141,25 @@ class Network(DenoisingModel[_Trained], HasConvention):
         reach: float | None = 2,
         clip: tuple[float, float] | None = None,
     ) -> "Network":
-        """Wrap a diffusers model that was trained on a DDPM-style schedule.
+        """Wrap a diffusers model, with the scheduler that it was trained for.
 
         Parameters
         ----------
-        unet : UNet2DModel, UNet2DConditionModel or UNet1DModel
+        unet : diffusers model
+            A ``UNet2DModel``, ``UNet2DConditionModel``, ``UNet1DModel``, ``DiTTransformer2DModel``
+            or ``SD3Transformer2DModel``.
         scheduler : diffusers scheduler
-            Any with ``alphas_cumprod``. Only its training levels, ``prediction_type`` and
-            clipping are used.
+            Any with ``alphas_cumprod``, or one for flow matching or EDM. Only its training levels,
+            ``prediction_type``, preconditioning and clipping are used.
         reach : float or None
         clip : (low, high), optional
-            By default the scheduler's own, if it has ``clip_sample``.
+            By default the scheduler's own, if its step follows ``clip_sample``.
 
         Returns
         -------
         Network
-            In the ``"vp"`` convention, where step t has σ = √(1 − ``alphas_cumprod[t]``).
+            In the ``"flow"`` convention for flow matching, and ``"ve"`` for EDM. Otherwise it is in
+            ``"vp"``, where step t has σ = √(1 − ``alphas_cumprod[t]``).
 
         Examples
         --------
@@ -162,13 +172,14 @@ class Network(DenoisingModel[_Trained], HasConvention):
         >>> net.tilt(v=0.003).sample(2, steps=3, rng=0).shape
         torch.Size([2, 3, 8, 8])
         """
-        shape, schedule = _diffusers.event_shape(unet), _diffusers.read(scheduler, clip)
-        function, ends = _diffusers.AtLevels(unet, schedule.sigmas), schedule.sigmas[[0, -1]]
-        return cls(function, shape, schedule.predicts, "vp", ends[0], ends[1], reach, schedule.clip)
+        shape, schedule = _diffusers.event_shape(unet), _schedulers.read(scheduler, clip)
+        levels, predicts, convention, low, high, clip = schedule
+        function = _diffusers.AtLevels(unet, levels)
+        return cls(function, shape, predicts, convention, low, high, reach, clip)
 
     def __repr__(self) -> str:
         facts = f"predicts={self._source.predicts!r}, convention={self.convention!r}"
-        tilted = ", tilted" if self._tilted else ""
+        tilted = "" if self._tilt.is_zero else ", tilted"
         return f"<Network: event_shape={self.event_shape}, {facts}{tilted}>"
 
     def tilt(self, v: Any = 0, s: float = 0) -> "Network":
@@ -193,8 +204,35 @@ class Network(DenoisingModel[_Trained], HasConvention):
         """
         return self._add_tilt(v, s)
 
+    def observe(self, y: Any, noise: float) -> "Network":
+        """Give the model of X given y = X + noise·Z, which shares the network.
+
+        This is always the exact map, since y is itself a noised point. It commutes with `tilt`.
+
+        Parameters
+        ----------
+        y : array_like or tensor, shape event
+        noise : float
+            The standard deviation, above 0. To sample, it must be above σ/α at ``sigma_min``.
+
+        Returns
+        -------
+        Network
+
+        Examples
+        --------
+        >>> from mcscore.torch import Network
+        >>> net = Network(lambda u, sigma: sigma * u, (1,))  # the noise in N(0, 1)
+        >>> points = net.observe([3.0], noise=1.0).sample(4000, rng=0)
+        >>> round(points.mean().item(), 1)
+        1.5
+        """
+        return self._add_observation(y, noise)
+
     def denoise(self, u: torch.Tensor, sigma: Any, **conditions: Any) -> torch.Tensor:
         """Give E[X | U = u].
+
+        Where v is out of ``reach``, this calls the network several times.
 
         Parameters
         ----------
@@ -238,28 +276,35 @@ class Network(DenoisingModel[_Trained], HasConvention):
         noise: torch.Tensor | None = None,
         rng: Seed = None,
         progress: bool = False,
+        sigmas: Any = None,
+        return_path: bool = False,
         **conditions: Any,
-    ) -> torch.Tensor:
+    ) -> Any:
         """Make points by reverse diffusion, for data with a spread of about 1.
 
-        Where ``reach`` weakens the tilt, each point is drawn toward its last denoised value, and
-        not toward 0. That keeps most of a strong tilt.
+        The run leaves v out until it is within ``reach``. A few more calls then carry each point
+        across to the tilted distribution, with a `mcscore.ReliabilityWarning` if that fails.
 
         Parameters
         ----------
         n : int
-        method, steps, rng, progress
+        method, steps, rng, progress, sigmas, return_path
             As for `mcscore.reverse_diffusion`.
         noise : tensor, shape (n,) + event, optional
             The standard normal starting points. The same noise under two tilts pairs the samples,
-            and so does the same ``rng``. No graph is kept unless this or ``v`` requires a gradient.
+            and so does the same ``rng``. No graph is kept unless this, the tilt or an observation
+            requires a gradient.
         **conditions
             Passed on to the network.
 
         Returns
         -------
-        tensor, shape (n,) + event
+        points : tensor, shape (n,) + event
             Like ``noise``, or else like the network's parameters.
+        sigmas : ndarray, shape (L,)
+            Only with ``return_path``.
+        path : tensor, shape (L, n) + event
+            The state at each level. Only with ``return_path``.
 
         Examples
         --------
@@ -271,32 +316,32 @@ class Network(DenoisingModel[_Trained], HasConvention):
         """
         shape, rng = (whole_number("n", n, least=0), *self.event_shape), np.random.default_rng(rng)
         check_result_size(shape[:1], math.prod(shape[1:]))
-        start = starting_noise(noise, shape, rng)
+        if sigmas is not None and steps is not None:
+            raise ValueError("sigmas takes the place of steps; leave that out")
+        start, tilt = starting_noise(noise, shape, rng), self._tilt
         if not torch.is_tensor(start):
-            function = self._source.function
-            weights = function.parameters() if isinstance(function, torch.nn.Module) else ()
-            start = like(start, next(iter(weights), torch.empty(0)))
-        wanted = any(getattr(part, "requires_grad", False) for part in (start, *self._tilt[:2]))
+            start = like(start, empty_input(self._source.function))
+        sampler = self._sampler(method, steps, sigmas, start)
+        inputs = start, tilt.v, tilt.s, tilt.observed
+        wanted = any(getattr(part, "requires_grad", False) for part in inputs)
         with torch.set_grad_enabled(wanted and torch.is_grad_enabled()):
-            return self._sample(
-                self._sampler(method, steps, start), start, rng, progress, conditions
-            )
+            return self._sample(sampler, start, rng, progress, conditions, return_path)
 
-    def _sampler(self, method: str, steps: int | None, noise: torch.Tensor) -> Sampler:
+    def _sampler(self, method: str, steps: int | None, sigmas: Any, noise: torch.Tensor) -> Sampler:
         curve, lowest, highest = self._tilt.convention, self.sigma_min, self.sigma_max
         plan = Plan(method, steps, lowest, np.zeros(self.event_shape), np.ones(self.event_shape))
         if self._source.predicts == "noise" and curve.largest_sigma == 1:
             highest = min(highest or 1, curve.sigma_at(_LEAST_SIGNAL))
             # Steps that are even in log(α/σ) from the start do not magnify its errors.
             plan = plan._replace(least_knee=highest / curve.alpha(highest))
-        if lowest and self._tilted:  # stop where the moved query is at the lowest level
-            finest = (curve.alpha(lowest) / lowest) ** 2
-            size = squared_norms(widen("v", self._tilt.v), (1, *self.event_shape))
-            s = widen("s", self._tilt.s).item()
-            needed = max(s, size.item() / (self._tilt.reach or math.inf) ** 2)
-            if needed >= finest:
+        if sigmas is not None:
+            return Sampler(plan, given_levels(plan, curve, sigmas))
+        if lowest and (s := widen("s", self._tilt.s).item()):
+            # Stop where the moved query is at the lowest level.
+            if s >= (finest := (curve.alpha(lowest) / lowest) ** 2):
                 raise ValueError(
-                    f"this tilt needs noise below sigma_min = {lowest:g}; make s or v smaller"
+                    f"this tilt needs noise below sigma_min = {lowest:g}; make s smaller, or an "
+                    "observation's noise larger"
                 )
             plan = plan._replace(sigma_min=curve.sigma_at(math.sqrt(finest - s)))
         return Sampler(plan, function_levels(plan, curve, highest, epsilon(at_least_single(noise))))
@@ -305,27 +350,31 @@ class Network(DenoisingModel[_Trained], HasConvention):
         u = floating("u", torch.as_tensor(u))
         if tuple(u.shape[1:]) != self.event_shape or not u.ndim:
             raise ValueError(f"u must have shape (B,) + {self.event_shape}; found {tuple(u.shape)}")
-        check_query(u, sigma, self._tilt.convention)
+        check_query(u, sigma, self._tilt)
         return u
 
     def _untilted(
         self, u: torch.Tensor, sigma: Any, typed: torch.Tensor, conditions: dict[str, Any]
     ) -> torch.Tensor:
-        function, _, predicts, _, _, clip = self._source
+        function, _, predicts, *_ = self._source
         if on_host(sigma):
             self._check_range(np.ravel(widen("sigma", sigma).tolist()))
-        found = function(like(u, typed), sigma, **conditions)
+        with evaluating(function):
+            found = function(like(u, typed), sigma, **conditions)
         if not torch.is_tensor(found) or found.shape != u.shape:
             raise ValueError(
                 f"function must return a tensor shaped like u, {tuple(u.shape)}; "
                 f"found {tuple(found.shape) if torch.is_tensor(found) else type(found).__name__}"
             )
-        found, (level, alpha) = like(found, u), self._levels(sigma, u)
+        found, (level, alpha) = like(found, u), levels_like(u, sigma, self._tilt.convention)
         if predicts == "noise":
             found = (u - level * found) / alpha
         elif predicts == "velocity":
             found = (alpha * u if self.convention == "vp" else u) - level * found
-        return found if clip is None else found.clamp(*clip)
+        return self._bounded(found)
+
+    def _bounded(self, denoised: torch.Tensor) -> torch.Tensor:
+        return denoised if self._source.clip is None else denoised.clamp(*self._source.clip)
 
     def _check_range(self, levels: np.ndarray) -> None:
         low, high = self.sigma_min or 0, self.sigma_max or math.inf

@@ -1,0 +1,160 @@
+"""Tilts a network, which cannot be asked about the far points that v leads to at high noise.
+
+Write G_v for the denoiser under the whole tilt, by the exact map, and G_0 for that without v.
+The exact map takes over at the hand-over level, where σ′/α′ = max(reach/|v|, 1). There a point u is
+carried to u + αΔ, by the Δ that keeps its predicted noise:
+
+    Δ = G_v(u + αΔ) − G_0(u)
+
+Above that level, G_v(u) is taken to be G_0(u − αΔ) + Δ. For a Gaussian, Δ is Cov·v and both are
+exact.
+"""
+
+import inspect
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._runtime.types import Tensor
+from .._sampling.schedule import Level
+from .._validation.reliability import ReliabilityWarning
+from .._validation.tensors import (
+    at_least_single,
+    is_compiling,
+    is_constant,
+    is_readable,
+    is_tensor,
+    like,
+    lined_up,
+    where,
+    widen,
+)
+from .exact_map import Tilt, as_given, levels_like
+from .fixed_point import Precision, fixed_point
+
+# The α′/σ′ of the lowest hand-over. With less noise, points have already chosen their modes.
+_LAST_SIGNAL = 1.0
+
+# A denoiser or score at (u, σ), under a tilt by the exact map.
+Exact = Callable[[Tensor, Any, Tilt], Tensor]
+
+
+class Unsettled:
+    """Warns that Δ was not found: once, however many steps a sampler takes."""
+
+    warned = False
+
+    def __call__(self) -> None:
+        if self.warned:
+            return
+        self.warned, frame, depth = True, inspect.currentframe(), 1
+        while frame and frame.f_globals.get("__name__", "").startswith("mcscore."):
+            frame, depth = frame.f_back, depth + 1
+        warnings.warn(
+            "the move to the tilted distribution did not settle for some points, so they may not "
+            "follow it. The tilt may lead beyond what the network has learned; make v smaller",
+            ReliabilityWarning,
+            stacklevel=depth,
+        )
+
+
+class Steering(NamedTuple):
+    """A denoiser, and a tilt to apply within its reach."""
+
+    exact: Exact
+    tilt: Tilt
+    precision: Precision
+
+    def shift(self, u: Tensor, sigma: Any, denoised: Tensor, wanted: Tensor = True) -> Tensor:
+        """Give Δ at this level, from G_0(u), for the points where it is ``wanted``."""
+        level, alpha = levels_like(u, sigma, self.tilt.convention)
+        share = like(wanted, u)
+
+        def residual(shift: Tensor) -> Tensor:
+            return share * (self.exact(u + alpha * shift, sigma, self.tilt) - denoised) - shift
+
+        scale = alpha / where(level > 0, level, 1)
+        return fixed_point(residual, like(np.zeros(u.shape), u), scale, self.precision)
+
+    def shift_ahead(self, u: Tensor, sigma: Any, denoised: Tensor) -> Tensor:
+        """Give Δ at the hand-over level, where ``u`` is heading. It is 0 for points past that."""
+        above, lower = _hand_over(u, sigma, self.tilt)
+        curve, wanted = self.tilt.convention, lined_up(above, u)
+        (level, alpha), (end, signal) = levels_like(u, sigma, curve), levels_like(u, lower, curve)
+        ahead = signal * denoised + end / where(level > 0, level, 1) * (u - alpha * denoised)
+        return self.shift(ahead, lower, self.exact(ahead, lower, without_v(self.tilt)), wanted)
+
+    def untilt(self, u: Tensor, sigma: Any) -> tuple[Tensor, Tilt, Tensor | None]:
+        """Give u − αΔ, the tilt that is left for the exact map, and Δ if any point has one."""
+        if self.tilt.reach is None or not self.tilt.has_v:
+            return u, self.tilt, None
+        if is_compiling() and not is_tensor(sigma):  # as in the map
+            return sys.modules["torch"].compiler.disable(Steering.untilt)(self, u, sigma)
+        above, rest = _hand_over(u, sigma, self.tilt)[0], without_v(self.tilt)
+        if is_readable(above) and not above.any():
+            return u, self.tilt, None
+        u = at_least_single(u)
+        shift = self.shift_ahead(u, sigma, self.exact(u, sigma, rest))
+        if not (is_readable(above) and above.all()):
+            wide = widen("u", u)
+            rest = rest._replace(v=like(widen("v", self.tilt.v), wide) * lined_up(~above, wide))
+        return u - levels_like(u, sigma, self.tilt.convention)[1] * shift, rest, shift
+
+    def denoise(self, u: Tensor, sigma: Any) -> Tensor:
+        """Give G_v(u), at any level."""
+        u, rest, shift = self.untilt(u, sigma)
+        denoised = self.exact(u, sigma, rest)
+        return denoised if shift is None else denoised + shift
+
+
+def without_v(tilt: Tilt) -> Tilt:
+    """Give the part of a tilt that the exact map applies at every level."""
+    return tilt._replace(v=0)
+
+
+def carrying_level(levels: list[Level], shape: tuple[int, ...], tilt: Tilt) -> tuple[int, bool]:
+    """Give the level at which a sampler carries its points, and whether it must look ahead there.
+
+    It is −1 if the exact map serves from the start.
+    """
+    if tilt.reach is None:
+        return -1, False
+    s, needed = widen("s", tilt.s).item(), _hand_over_signal(shape, tilt).item()
+    signals = [(alpha / sigma) ** 2 + s for sigma, alpha in levels if sigma]
+    first = sum(signal < needed for signal in signals)
+    if not first:
+        return -1, False
+    # The levels may end above the hand-over, or jump to where it is too late to change modes.
+    missed = first == len(signals) or signals[first] > (2 * _LAST_SIGNAL) ** 2
+    return first - missed, missed
+
+
+def _hand_over_signal(shape: tuple[int, ...], tilt: Tilt) -> Tensor:
+    """Give (α′/σ′)² at the hand-over, for a batch of this shape: one number, or one for each."""
+    assert tilt.reach is not None
+    v = widen("v", tilt.v)
+    each = len(shape) > 0 and v.ndim == len(shape) and v.shape[0] != 1
+    size = math.prod(v.shape[1:] if each else v.shape)
+    squares = (v * v).reshape(len(v), size).sum(1) if each else (v * v).sum()
+    squares = squares * (math.prod(shape[1:]) / max(size, 1))
+    return (squares / tilt.reach**2).clip(None, _LAST_SIGNAL**2)
+
+
+def _hand_over(u: Tensor, sigma: Any, tilt: Tilt) -> tuple[Tensor, Any]:
+    """Say which queries are above the hand-over level, and give the lower of the two levels."""
+    signal = widen("v", _hand_over_signal(tuple(u.shape), tilt), beside=tilt.s)
+    signal = signal - like(widen("s", tilt.s), signal)  # (α/σ)² is (α′/σ′)² − s
+    if is_tensor(signal) and is_constant(signal):  # so that a plain σ stays plain
+        signal = np.array(signal.tolist())
+    level = widen("sigma", sigma, beside=signal)
+    level = level.reshape(1) if signal.ndim > level.ndim else level
+    signal = lined_up(signal, level)
+    above = tilt.convention.alpha(level) ** 2 < signal * level**2
+    lower = where(above, tilt.convention.sigma_at(where(above, signal, 1) ** 0.5), level)
+    if is_tensor(u) and not is_tensor(sigma) and lower.ndim > np.ndim(sigma):  # each has its own v
+        return above, like(lower, u)
+    return above, as_given(lower, sigma)
