@@ -103,11 +103,10 @@ class DenoisingModel(ABC, Generic[Source]):
             part = tilt if state.level > crossing else without_v(tilt)
             return steering.exact(at_least_single(u), level.sigma, part)
 
-        def carry(state: State, denoised: Tensor) -> Tensor | None:
+        def carry(state: State, denoised: Tensor) -> tuple[State, Tensor]:
             if state.level != crossing:
-                return None
-            shift = steering.shift_ahead if ahead else steering.shift
-            return shift(state.u, sampler.levels[crossing].sigma, denoised)
+                return state, denoised
+            return steering.carry(state, denoised, sampler.levels[crossing:], ahead)
 
         points, states = sampler.run(denoiser, noise, rng, progress, return_path, carry)
         points = self._bounded(points)

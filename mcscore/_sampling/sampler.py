@@ -28,8 +28,8 @@ class State(NamedTuple):
 
 # From the points in the noise's own type, their level, and their state.
 Denoiser = Callable[[Tensor, Level, State], Tensor]
-# From a state and its denoised points, a shift of the data that they stand for, if there is one.
-Carry = Callable[[State, Tensor], Tensor | None]
+# Acts between steps: from a state and its denoised points, those to go on with.
+Carry = Callable[[State, Tensor], tuple[State, Tensor]]
 
 
 class Sampler(NamedTuple):
@@ -66,11 +66,6 @@ class Sampler(NamedTuple):
             u = u + (then.sigma * math.sqrt(1 - kept**2)) * fresh
         return State(u, state.level + 1, denoised)
 
-    def shifted(self, state: State, shift: Tensor) -> State:
-        """Give the state of data that are moved by ``shift``, with the same noise."""
-        before = None if state.denoised is None else state.denoised + shift
-        return State(state.u + self.levels[state.level].alpha * shift, state.level, before)
-
     def _signal(self, level: Level) -> float:
         return self.plan.knee * (level.alpha / level.sigma)
 
@@ -91,8 +86,8 @@ class Sampler(NamedTuple):
             while True:
                 u, level = like(state.u, noise), self.levels[state.level]
                 denoised = _checked(like(denoiser(u, level, state), state.u), u, level)
-                if carry and (shift := carry(state, denoised)) is not None:
-                    state, denoised = self.shifted(state, shift), denoised + shift
+                if carry is not None:
+                    state, denoised = carry(state, denoised)
                 path += [like(state.u, noise)] * record
                 if state.level == last:
                     return like(denoised, noise), path

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._runtime.types import Tensor
+from .._sampling.sampler import State
 from .._sampling.schedule import Level
 from .._validation.reliability import ReliabilityWarning
 from .._validation.tensors import (
@@ -38,6 +39,8 @@ from .fixed_point import Precision, fixed_point
 
 # The α′/σ′ of the lowest hand-over. With less noise, points have already chosen their modes.
 _LAST_SIGNAL = 1.0
+# The least ratio of α/σ between two levels that give a slope. Closer ones would magnify rounding.
+_PROBE = 1.08
 
 # A denoiser or score at (u, σ), under a tilt by the exact map.
 Exact = Callable[[Tensor, Any, Tilt], Tensor]
@@ -87,6 +90,39 @@ class Steering(NamedTuple):
         (level, alpha), (end, signal) = levels_like(u, sigma, curve), levels_like(u, lower, curve)
         ahead = signal * denoised + end / where(level > 0, level, 1) * (u - alpha * denoised)
         return self.shift(ahead, lower, self.exact(ahead, lower, without_v(self.tilt)), wanted)
+
+    def carry(
+        self, state: State, denoised: Tensor, levels: list[Level], ahead: bool
+    ) -> tuple[State, Tensor]:
+        """Give a sampler's state and G_0 as they are under the tilt, at the first of ``levels``."""
+        (sigma, alpha), u = levels[0], state.u
+        if ahead:
+            change = self.shift_ahead(u, sigma, denoised)
+            u = u + alpha * change
+        else:
+            shift = self.shift(u, sigma, denoised)
+            u = u + alpha * (shift + self._lag(u, denoised, shift, levels))
+            change = self.exact(u, sigma, self.tilt) - denoised
+        before = None if state.denoised is None else state.denoised + change
+        return State(u, state.level, before), denoised + change
+
+    def _lag(self, u: Tensor, denoised: Tensor, shift: Tensor, levels: list[Level]) -> Tensor:
+        """Give what Δ misses where the tilt changes the distribution's shape.
+
+        Two runs from the same noise are apart by the mean of G_v − G_0 over κ = α/σ so far, and Δ
+        is only its last value. So find it again at a later level, and extrapolate back in arctan κ,
+        which levels off as a denoised point does. For a Gaussian it is constant.
+        """
+        sigma, alpha = levels[0]
+        probes = (level for level in levels if level.alpha * sigma > _PROBE * alpha * level.sigma)
+        if (later := next(probes, None)) is None or not later.sigma:
+            return 0
+        u = later.alpha * denoised + later.sigma / sigma * (u - alpha * denoised)
+        tilted = self.exact(u + later.alpha * shift, later.sigma, self.tilt)
+        growth = tilted - self.exact(u, later.sigma, without_v(self.tilt)) - shift
+        signal = alpha / sigma
+        behind = math.log1p(signal**2) / (2 * signal)  # arctan κ, less its mean so far
+        return -growth * (behind / (math.atan(later.alpha / later.sigma) - math.atan(signal)))
 
     def untilt(self, u: Tensor, sigma: Any) -> tuple[Tensor, Tilt, Tensor | None]:
         """Give u − αΔ, the tilt that is left for the exact map, and Δ if any point has one."""
