@@ -34,7 +34,7 @@ class NoisePredictor(torch.nn.Module):
         return self.layers(torch.cat([u, sigma, (1 - sigma**2).sqrt()], dim=1))
 
 
-def train(steps, reach=2):
+def fit(steps):
     data = torch.tensor(RING.draw(50_000, rng=0), dtype=torch.float32)
     predictor = NoisePredictor()
     optimizer = torch.optim.Adam(predictor.parameters())
@@ -47,7 +47,15 @@ def train(steps, reach=2):
         (predictor(signal.sqrt() * x + sigma * noise, sigma) - noise).square().mean().backward()
         optimizer.step()
         schedule.step()
+    return predictor
+
+
+def network(predictor, reach=2):
     return Network(predictor, (2,), sigma_min=SIGMA_MIN, sigma_max=SIGMA_MAX, reach=reach)
+
+
+def train(steps, reach=2):
+    return network(fit(steps), reach)
 
 
 def total_variation(points, exact):
@@ -65,12 +73,12 @@ def main():
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_num_threads(1)  # which is faster for a network this small
-    network, noise = train(options.steps), torch.randn(options.samples, 2)
+    net, noise = train(options.steps), torch.randn(options.samples, 2)
 
     figure = Figure(figsize=(11, 5.8), layout="constrained")
     axes = figure.subplots(2, len(TILTS), sharex=True, sharey=True)
     for panels, (v, s) in zip(axes.T, TILTS, strict=True):
-        steered = network.tilt(v, s).sample(len(noise), noise=noise)
+        steered = net.tilt(v, s).sample(len(noise), noise=noise)
         exact = RING.tilt(v, s).sample(len(noise), noise=noise)
         print(f"v = {v}, s = {s}: total variation {total_variation(steered, RING.tilt(v, s)):.3f}")
         panels[0].set_title(f"v = {v}, s = {s:g}")

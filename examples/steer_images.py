@@ -79,14 +79,17 @@ def main(arguments=None):
         parser.error(f"this example is for colour images, and the model has {channels} channels")
     picture = read_picture(options.picture, *size) if options.picture else sunset(*size)
 
-    rows = {}
+    rows, calls = {}, []
+    pipeline.unet.register_forward_hook(lambda *_: calls.append(None))
     for name, v in tilts(picture).items():
+        calls.clear()
         images = network.tilt(v).sample(options.images, steps=options.steps, rng=options.seed)
         rows[name] = images = images.cpu().numpy()
         red, _, blue = images.mean(axis=(0, 2, 3))
         distance = np.sqrt(np.mean((images - picture) ** 2))
         print(
-            f"{name}: red − blue {red - blue:.2f}, mean {images.mean():.2f}, off by {distance:.2f}"
+            f"{name}: red − blue {red - blue:.2f}, mean {images.mean():.2f}, "
+            f"off by {distance:.2f}, variance {images.var(axis=0).sum():.0f}, {len(calls)} calls"
         )
     draw(rows, picture, options.plot)
 

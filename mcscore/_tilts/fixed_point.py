@@ -1,8 +1,8 @@
 """Solves x = g(x) for each point of a batch, where g's Jacobian J is like a denoiser's.
 
 The plain iteration adds the residual g(x) − x, and crawls where J is near 1. So each step is the
-residual times an estimate of (1 − J)⁻¹, built from secants by symmetric rank-one updates. For a
-linear g that ends in about as many rounds as conjugate gradients would.
+residual times an estimate of (1 − J)⁻¹, built from secants by Broyden's method with projected
+updates. That needs no symmetry, which a network's J lacks, and for a linear g it is like GMRES.
 """
 
 import math
@@ -13,9 +13,10 @@ from typing import NamedTuple
 from .._runtime.types import Tensor
 from .._validation.tensors import has_only_graph, is_readable, lined_up, where
 
-_MOST_ROUNDS = 40  # variances from 0.05 to 50, all tilted, take about 20
-_BLIND_ROUNDS = 10  # under the compiler or `torch.func`, where no value can end the loop
+_MOST_ROUNDS = 40  # variances from 0.05 to 50, all tilted, take about 25
+_BLIND_ROUNDS = 8  # under the compiler or `torch.func`, where no value can end the loop
 _PATIENCE = 4  # rounds without progress, which mean that the function's own rounding is reached
+_FRESH = 0.03  # the least share of a change that counts as a new direction
 _GROWTH = 4.0  # the longest step, over the distance so far: a network is wrong far from its data
 
 Residual = Callable[[Tensor], Tensor]
@@ -47,51 +48,76 @@ def fixed_point(residual: Residual, zero: Tensor, scale: Tensor, precision: Prec
 
 def _iterate(residual: Residual, first: Tensor, scale: Tensor, precision: Precision) -> Tensor:
     """Start from 0, whose residual is ``first``. Each point stops when it alone has settled."""
-
-    def dot(a: Tensor, b: Tensor) -> Tensor:
-        return _dot(a * scale, b * scale)
-
-    def newton(vector: Tensor) -> Tensor:
-        return sum((axis * (gain * dot(axis, vector)) for axis, gain in secants), vector)
-
-    # The rounding of each coordinate adds up, and a network may use half precision inside.
-    spread, readable = math.sqrt(math.prod(first.shape[1:])), is_readable(first)
-    wanted = max(min(precision.epsilon**0.25, 0.01), precision.epsilon * spread / 2) ** 2
-    enough = max((0.1 + 0.01 * spread) ** 2, wanted)
-    secants: list[tuple[Tensor, Tensor]] = []
-    point, miss, step, best, least = 0 * first, first, first, first, dot(first, first)
-    done, idle, furthest = least <= wanted, 0 * least, least / precision.epsilon**2
+    wanted, enough = _tolerances(math.prod(first.shape[1:]), precision.epsilon)
+    inverse, readable = _Inverse(scale), is_readable(first)
+    dot = inverse.dot
+    point, miss, step, best, size = 0 * first, first, first, first, dot(first, first)
+    # One residual says little: along a wide direction, it is a small part of the error.
+    done, idle, least, furthest = size == 0, 0 * size, size + math.inf, size / precision.epsilon**2
     for _ in range(_MOST_ROUNDS if readable else _BLIND_ROUNDS):
-        done = done | ~(dot(point + step, point + step) <= furthest)  # it has run away
         if readable and done.all():
             break
         step = where(done, 0, step)
         point, before = point + step, miss
         miss = where(done, 0, residual(point))
-        change = before - miss
-        axis = step - newton(change)
-        overlap = dot(axis, change)
-        sound = overlap**2 > 1e-8 * dot(axis, axis) * dot(change, change)
-        secants.append((axis, where(sound, 1 / where(sound, overlap, 1), 0)))
+        inverse = inverse.updated(step, before - miss)
 
         # Between two modes J is above 1, and secants lead back to the ridge. Stride away from it.
-        proposed, size = newton(miss), dot(miss, miss)
-        onward = sound & (dot(miss, proposed) > 0) | (dot(miss, proposed) > size)
-        secants = [(axis, where(onward, gain, 0)) for axis, gain in secants]
-        step = where(onward, proposed, miss * _ratio(4 * dot(step, step), size).clip(1, None))
+        proposed, size = inverse.times(miss), dot(miss, miss)
+        onward, stride = dot(miss, proposed) > 0, _ratio(4 * dot(step, step), size).clip(1, None)
+        inverse, step = inverse.kept(onward), where(onward, proposed, miss * stride)
 
         # For a Gaussian this is the squared error, in deviations of the noised distribution.
-        error = dot(miss, step)
-        error = where(error > size, error, size)
-        longest = _GROWTH**2 * (1 + dot(point, point))
-        step = step / _ratio(dot(step, step), longest).clip(1, None)
+        error = where(dot(miss, step) > size, dot(miss, step), size)
+        step = step / _ratio(dot(step, step), _GROWTH**2 * (1 + dot(point, point))).clip(1, None)
         better = ~done & (error < least)
         best, least = where(better, point + step, best), where(better, error, least)
         idle = where(better, 0, idle + 1)
-        done = done | (least <= wanted) | (idle >= _PATIENCE) & (least <= enough)
-    if readable and (least > enough).any():
+        lost = ~(dot(point + step, point + step) <= furthest)
+        done = done | lost | (least <= wanted) | (idle >= _PATIENCE) & (least <= enough)
+    if readable and ((least > enough) & (furthest != 0)).any():
         precision.warn()
     return best
+
+
+def _tolerances(width: int, epsilon: float) -> tuple[float, float]:
+    """Give the squared error to aim for, and the most that needs no warning."""
+    # In few dimensions more digits cost only a round or two. In many, rounding adds up, and a
+    # network may use half precision inside.
+    wanted = max(min(1e-4 * width**2, 0.02), epsilon * math.sqrt(width) / 2)
+    return wanted**2, max(0.1 + 0.01 * math.sqrt(width), wanted) ** 2
+
+
+class _Inverse(NamedTuple):
+    """Each point's estimate of (1 − J)⁻¹, as 1 plus a sum of outer products."""
+
+    scale: Tensor
+    terms: tuple[tuple[Tensor, Tensor], ...] = ()
+    basis: tuple[Tensor, ...] = ()  # orthonormal or 0, and spans the changes that it still fits
+
+    def dot(self, a: Tensor, b: Tensor) -> Tensor:
+        return _dot(a * self.scale, b * self.scale)
+
+    def times(self, vector: Tensor) -> Tensor:
+        return sum((column * self.dot(row, vector) for column, row in self.terms), vector)
+
+    def updated(self, step: Tensor, change: Tensor) -> "_Inverse":
+        """Fit one more secant, and the earlier ones too unless it nearly repeats them."""
+        fresh = change
+        for axis in self.basis:
+            fresh = fresh - axis * self.dot(axis, fresh)
+        new = self.dot(fresh, fresh) > _FRESH**2 * self.dot(change, change)
+        fresh = where(new, fresh, change)
+        squared = self.dot(fresh, fresh)
+        shrink = _ratio(1 + 0 * squared, squared)
+        term = (step - self.times(change)) * shrink, fresh * shrink
+        basis = *(where(new, axis, 0) for axis in self.basis), term[1]
+        return _Inverse(self.scale, (*self.terms, term), basis)
+
+    def kept(self, points: Tensor) -> "_Inverse":
+        """Start again from 1, but for these points."""
+        terms = tuple((where(points, column, 0), row) for column, row in self.terms)
+        return _Inverse(self.scale, terms, tuple(where(points, axis, 0) for axis in self.basis))
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
