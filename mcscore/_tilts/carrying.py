@@ -6,13 +6,13 @@ carried to u + αΔ, by the Δ that keeps its predicted noise:
 
     Δ = G_v(u + αΔ) − G_0(u)
 
-Above that level, G_v(u) is taken to be G_0(u − αΔ) + Δ. For a Gaussian, Δ is Cov·v and both are
-exact.
+Above that level, G_v(u) is taken to be G_0(u − αΔ) + Δ. Its Δ is the one that would carry a point
+to where u is heading, so the two forms meet at the hand-over. For a Gaussian, Δ is Cov·v and all
+this is exact.
 """
 
 import inspect
 import math
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ from .._validation.tensors import (
     like,
     lined_up,
     where,
+    whole_or_eager,
     widen,
 )
 from .exact_map import Tilt, as_given, levels_like
@@ -72,39 +73,72 @@ class Steering(NamedTuple):
     tilt: Tilt
     precision: Precision
 
-    def shift(self, u: Tensor, sigma: Any, denoised: Tensor, wanted: Tensor = True) -> Tensor:
-        """Give Δ at this level, from G_0(u), for the points where it is ``wanted``."""
-        level, alpha = levels_like(u, sigma, self.tilt.convention)
-        share = like(wanted, u)
-
-        def residual(shift: Tensor) -> Tensor:
-            return share * (self.exact(u + alpha * shift, sigma, self.tilt) - denoised) - shift
-
-        scale = alpha / where(level > 0, level, 1)
-        return fixed_point(residual, like(np.zeros(u.shape), u), scale, self.precision)
-
-    def shift_ahead(self, u: Tensor, sigma: Any, denoised: Tensor) -> Tensor:
-        """Give Δ at the hand-over level, where ``u`` is heading. It is 0 for points past that."""
-        above, lower = _hand_over(u, sigma, self.tilt)
-        curve, wanted = self.tilt.convention, lined_up(above, u)
-        (level, alpha), (end, signal) = levels_like(u, sigma, curve), levels_like(u, lower, curve)
-        ahead = signal * denoised + end / where(level > 0, level, 1) * (u - alpha * denoised)
-        return self.shift(ahead, lower, self.exact(ahead, lower, without_v(self.tilt)), wanted)
-
     def carry(
         self, state: State, denoised: Tensor, levels: list[Level], ahead: bool
     ) -> tuple[State, Tensor]:
         """Give a sampler's state and G_0 as they are under the tilt, at the first of ``levels``."""
         (sigma, alpha), u = levels[0], state.u
         if ahead:
-            change = self.shift_ahead(u, sigma, denoised)
+            point, lower = self._heading(u, sigma, denoised)
+            change = self._shift_from(point, lower, self.exact(point, lower, without_v(self.tilt)))
             u = u + alpha * change
         else:
-            shift = self.shift(u, sigma, denoised)
+            shift = self._shift_from(u, sigma, denoised)
             u = u + alpha * (shift + self._lag(u, denoised, shift, levels))
             change = self.exact(u, sigma, self.tilt) - denoised
         before = None if state.denoised is None else state.denoised + change
         return State(u, state.level, before), denoised + change
+
+    def untilt(self, u: Tensor, sigma: Any) -> tuple[Tensor, Tilt, Tensor | None]:
+        """Give u − αΔ, the tilt that is left for the exact map, and Δ if any point has one."""
+        if self.tilt.reach is None or not self.tilt.has_v:
+            return u, self.tilt, None
+        if is_compiling():
+            return whole_or_eager(Steering._untilt, self, u, sigma)
+        return self._untilt(u, sigma)
+
+    def denoise(self, u: Tensor, sigma: Any) -> Tensor:
+        """Give G_v(u), at any level."""
+        u, rest, shift = self.untilt(u, sigma)
+        denoised = self.exact(u, sigma, rest)
+        return denoised if shift is None else denoised + shift
+
+    def _untilt(self, u: Tensor, sigma: Any) -> tuple[Tensor, Tilt, Tensor | None]:
+        above, rest = _hand_over(u, sigma, self.tilt)[0], without_v(self.tilt)
+        if is_readable(above) and not above.any():
+            return u, self.tilt, None
+        u = at_least_single(u)
+        shift = self._shift_to(*self._heading(u, sigma, self.exact(u, sigma, rest)), above)
+        if not (is_readable(above) and above.all()):
+            wide = widen("u", u)
+            rest = rest._replace(v=like(widen("v", self.tilt.v), wide) * lined_up(~above, wide))
+        return u - levels_like(u, sigma, self.tilt.convention)[1] * shift, rest, shift
+
+    def _heading(self, u: Tensor, sigma: Any, denoised: Tensor) -> tuple[Tensor, Any]:
+        """Give the query that a first-order step would reach at the hand-over, if that is lower."""
+        curve, lower = self.tilt.convention, _hand_over(u, sigma, self.tilt)[1]
+        (level, alpha), (end, signal) = levels_like(u, sigma, curve), levels_like(u, lower, curve)
+        return signal * denoised + end / where(level > 0, level, 1) * (u - alpha * denoised), lower
+
+    def _shift_from(self, u: Tensor, sigma: Any, denoised: Tensor) -> Tensor:
+        """Give the Δ that carries ``u``, from G_0(u)."""
+        return self._solve(lambda move: self.exact(u + move, sigma, self.tilt) - denoised, u, sigma)
+
+    def _shift_to(self, u: Tensor, sigma: Any, wanted: Tensor) -> Tensor:
+        """Give the Δ that carries a point to ``u``, or 0 where none is ``wanted``."""
+        tilted, rest = self.exact(u, sigma, self.tilt), without_v(self.tilt)
+        share = lined_up(wanted, u)
+        return self._solve(
+            lambda move: share * (tilted - self.exact(u - move, sigma, rest)), u, sigma
+        )
+
+    def _solve(self, difference: Callable[[Tensor], Tensor], u: Tensor, sigma: Any) -> Tensor:
+        """Give the Δ that equals ``difference``(αΔ)."""
+        level, alpha = levels_like(u, sigma, self.tilt.convention)
+        scale, zero = alpha / where(level > 0, level, 1), like(np.zeros(u.shape), u)
+        return fixed_point(
+            lambda shift: difference(alpha * shift) - shift, zero, scale, self.precision
+        )
 
     def _lag(self, u: Tensor, denoised: Tensor, shift: Tensor, levels: list[Level]) -> Tensor:
         """Give what Δ misses where the tilt changes the distribution's shape.
@@ -123,28 +157,6 @@ class Steering(NamedTuple):
         signal = alpha / sigma
         behind = math.log1p(signal**2) / (2 * signal)  # arctan κ, less its mean so far
         return -growth * (behind / (math.atan(later.alpha / later.sigma) - math.atan(signal)))
-
-    def untilt(self, u: Tensor, sigma: Any) -> tuple[Tensor, Tilt, Tensor | None]:
-        """Give u − αΔ, the tilt that is left for the exact map, and Δ if any point has one."""
-        if self.tilt.reach is None or not self.tilt.has_v:
-            return u, self.tilt, None
-        if is_compiling() and not is_tensor(sigma):  # as in the map
-            return sys.modules["torch"].compiler.disable(Steering.untilt)(self, u, sigma)
-        above, rest = _hand_over(u, sigma, self.tilt)[0], without_v(self.tilt)
-        if is_readable(above) and not above.any():
-            return u, self.tilt, None
-        u = at_least_single(u)
-        shift = self.shift_ahead(u, sigma, self.exact(u, sigma, rest))
-        if not (is_readable(above) and above.all()):
-            wide = widen("u", u)
-            rest = rest._replace(v=like(widen("v", self.tilt.v), wide) * lined_up(~above, wide))
-        return u - levels_like(u, sigma, self.tilt.convention)[1] * shift, rest, shift
-
-    def denoise(self, u: Tensor, sigma: Any) -> Tensor:
-        """Give G_v(u), at any level."""
-        u, rest, shift = self.untilt(u, sigma)
-        denoised = self.exact(u, sigma, rest)
-        return denoised if shift is None else denoised + shift
 
 
 def without_v(tilt: Tilt) -> Tilt:
@@ -182,8 +194,9 @@ def _hand_over_signal(shape: tuple[int, ...], tilt: Tilt) -> Tensor:
 
 def _hand_over(u: Tensor, sigma: Any, tilt: Tilt) -> tuple[Tensor, Any]:
     """Say which queries are above the hand-over level, and give the lower of the two levels."""
-    signal = widen("v", _hand_over_signal(tuple(u.shape), tilt), beside=tilt.s)
-    signal = signal - like(widen("s", tilt.s), signal)  # (α/σ)² is (α′/σ′)² − s
+    signal, s = _hand_over_signal(tuple(u.shape), tilt), widen("s", tilt.s)
+    signal = widen("v", signal, beside=s)
+    signal = signal - (like(s, signal) if is_tensor(signal) else s)  # (α/σ)² is (α′/σ′)² − s
     if is_tensor(signal) and is_constant(signal):  # so that a plain σ stays plain
         signal = np.array(signal.tolist())
     level = widen("sigma", sigma, beside=signal)

@@ -129,7 +129,7 @@ def as_given(level: Tensor, sigma: Any) -> Any:
     """Give a new level in the form of the caller's ``sigma``, unless that loses a derivative."""
     if is_tensor(sigma) or (isinstance(sigma, (np.ndarray, np.generic)) and is_constant(level)):
         return like(level, floating("sigma", sigma))[()]
-    return level if is_tensor(level) or level.ndim else float(level)
+    return float(level) if is_constant(level) and not level.ndim else level
 
 
 def levels_like(u: Tensor, sigma: Any, convention: Convention) -> tuple[Tensor, Tensor]:

@@ -84,7 +84,7 @@ def _tolerances(width: int, epsilon: float) -> tuple[float, float]:
     """Give the squared error to aim for, and the most that needs no warning."""
     # In few dimensions more digits cost only a round or two. In many, rounding adds up, and a
     # network may use half precision inside.
-    wanted = max(min(1e-4 * width**2, 0.02), epsilon * math.sqrt(width) / 2)
+    wanted = max(min(1e-6 * width**3 + math.sqrt(epsilon), 0.02), epsilon * math.sqrt(width) / 2)
     return wanted**2, max(0.1 + 0.01 * math.sqrt(width), wanted) ** 2
 
 

@@ -4,6 +4,7 @@
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -88,13 +89,22 @@ def on_host(value: Any) -> bool:
 
 def is_tracing() -> bool:
     """Say whether `make_fx` is recording this call, as it does for `torch.func.linearize`."""
-    core = sys.modules["torch"]._C
-    return core._get_dispatch_mode(core._TorchDispatchModeKey.PROXY) is not None
+    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return tracer is not None and tracer.get_innermost_proxy_mode() is not None
 
 
 def is_compiling() -> bool:
     """Say whether `torch.compile` is tracing this call."""
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling()
+
+
+def whole_or_eager(function: Callable[..., Any], *arguments: Any) -> Any:
+    """While compiling, trace a call as one graph, or if it has a break then none of it."""
+    compiler = sys.modules["torch"].compiler
+    for _ in range(1):  # after a break within a loop, the compiler runs this frame as plain Python
+        if compiler.is_compiling():
+            return function(*arguments)
+    return compiler.disable(function)(*arguments)
 
 
 def is_constant(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """Reads from a diffusers scheduler what its model was trained to do."""
 
-import copy
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -111,7 +110,7 @@ def read(scheduler: Any, clip: tuple[float, float] | None) -> Schedule:
         clip = -settings.get("clip_sample_range", 1.0), settings.get("clip_sample_range", 1.0)
     if kinds & _EDM:
         low, high = settings["sigma_min"], settings["sigma_max"]
-        return Schedule(_Preconditioned(copy.copy(scheduler)), "denoised", "ve", low, high, clip)
+        return Schedule(_Preconditioned(scheduler), "denoised", "ve", low, high, clip)
     if kinds & _FLOW:
         steps = settings["num_train_timesteps"]
         shift = 1 if settings.get("use_dynamic_shifting") else settings["shift"]

@@ -105,6 +105,11 @@ def test_second_derivatives_raise(outer, inner):
         getattr(torch.func, outer)(getattr(torch.func, inner)(lambda u: F(u, 0.5)))(U[0])
 
 
+def test_tracing_raises():
+    with pytest.raises(RuntimeError, match="linearize"):
+        torch.func.linearize(lambda u: F(u, 0.5), U)
+
+
 def test_missing_derivatives_raise():
     u, sigma = U.clone().requires_grad_(), SIGMA.clone().requires_grad_()
     with pytest.raises(RuntimeError, match="no derivative in sigma"):

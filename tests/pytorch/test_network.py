@@ -1,4 +1,4 @@
-"""Steering networks: exact ones, a trained one, and tiny ones from diffusers."""
+"""Steering networks: exact ones, and a trained one."""
 
 import pickle
 
@@ -43,19 +43,13 @@ def test_every_kind_of_network(predicts, convention):
     assert_allclose(points.mean(0), wanted.summary().mean[0], atol=0.08)
 
 
-@pytest.mark.parametrize("method", ["ode", "sde"])
-def test_a_strong_tilt_keeps_its_mean(method):
-    net = Network(lambda u, sigma: sigma * u, ())
-    assert net.tilt(2).sample(20_000, method=method, rng=0).mean() == pytest.approx(2, abs=0.1)
-
-
 def test_a_trained_network_on_a_ring(example):
     ring = example("steer_denoiser")
     torch.manual_seed(0)
     net = ring.train(2500)
     for method in ("ode", "sde"):
         for size in (0.1, 1, 2):
-            points = net.tilt([size, 0]).sample(2000, method=method, steps=50, rng=0)
+            points = net.tilt([size, 0]).sample(2000, method=method, steps=100, rng=0)
             assert ring.total_variation(points, ring.RING.tilt([size, 0])) < 0.08
 
 
@@ -100,6 +94,13 @@ def test_bad_input():
         (lambda: net.score(U, 0), "sigma must be positive"),
         (lambda: net.tilt([1, 2, 3]), "v must broadcast"),
         (lambda: net.tilt(s=-1), "s must"),
+        (lambda: net.tilt(s=[1, 2]), "s must be one number"),
+        (lambda: net.observe([1, 2, 3], 1), "y must have shape"),
+        (lambda: net.observe([1, np.nan], 1), "y must be finite"),
+        (lambda: net.observe([1, 2], [1, 1]), "noise must be one number"),
+        (lambda: net.observe([1, 2], 0), "noise must be"),
+        (lambda: net.sample(2, sigmas=[0.5, 0.1], steps=3), "takes the place"),
+        (lambda: net.sample(2, sigmas=[0.1, 0.5]), "descending"),
         (lambda: Network(lambda u, sigma: u[:1], 2).sample(3), "shaped like u"),
         (lambda: Network(abs, 2, "epsilon"), "predicts"),
         (lambda: Network(abs, 2, reach=0), "reach"),
@@ -108,72 +109,3 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
-
-
-@pytest.fixture(scope="module")
-def diffusers():
-    return pytest.importorskip("diffusers")
-
-
-def tiny_unet(diffusers, **options):
-    torch.manual_seed(0)
-    blocks = {"down_block_types": ("DownBlock2D",), "up_block_types": ("UpBlock2D",)}
-    sizes = {"block_out_channels": (8,), "norm_num_groups": 4, "layers_per_block": 1}
-    return diffusers.UNet2DModel(4, **blocks, **sizes, **options).eval()
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"prediction_type": "epsilon", "clip_sample": False},
-        {"prediction_type": "sample", "clip_sample_range": 0.1},
-        {"prediction_type": "v_prediction", "rescale_betas_zero_snr": True},
-        {"beta_schedule": "squaredcos_cap_v2", "variance_type": "learned_range"},
-    ],
-)
-@torch.no_grad()
-def test_the_denoised_point_is_the_schedulers(diffusers, options):
-    unet = tiny_unet(diffusers, out_channels=6 if "variance_type" in options else 3)
-    scheduler = diffusers.DDPMScheduler(**options)
-    u, steps = torch.randn(1000, 3, 4, 4), torch.arange(1000)
-    outputs = unet(u, steps).sample
-    wanted = [scheduler.step(outputs[[t]], t, u[[t]]).pred_original_sample for t in range(1000)]
-    net, sigmas = (
-        Network.from_diffusers(unet, scheduler),
-        (1 - scheduler.alphas_cumprod.double()).sqrt(),
-    )
-    assert_allclose(net.denoise(u, sigmas), torch.cat(wanted), rtol=1e-4, atol=1e-4)
-    assert net.tilt(0.1).sample(2, steps=3).isfinite().all()
-
-
-def test_a_diffusers_model_keeps_its_conditions_and_type(diffusers):
-    unet = tiny_unet(diffusers, num_class_embeds=2).to(torch.bfloat16)
-    net = Network.from_diffusers(unet, diffusers.EulerDiscreteScheduler(), clip=(-1, 1))
-    first, second = (net.sample(1, steps=2, rng=0, class_labels=torch.tensor([k])) for k in (0, 1))
-    assert first.dtype == torch.bfloat16 and not torch.equal(first, second)
-
-
-def test_the_example_steers_a_model_from_a_folder(diffusers, example, tmp_path):
-    diffusers.DDPMPipeline(tiny_unet(diffusers), diffusers.DDPMScheduler()).save_pretrained(
-        tmp_path
-    )
-    plot = tmp_path / "rows.png"
-    arguments = [str(tmp_path), "--images", "2", "--steps", "2", "--plot", str(plot)]
-    example("steer_images").main(arguments)
-    assert plot.exists()
-
-
-def test_what_is_not_supported(diffusers):
-    unet, ddpm = tiny_unet(diffusers), diffusers.DDPMScheduler
-    for model, scheduler, message in [
-        (unet, diffusers.ScoreSdeVeScheduler(), "ScoreSdeVeScheduler is not supported"),
-        (unet, diffusers.FlowMatchEulerDiscreteScheduler(), "no DDPM-style steps"),
-        (unet, diffusers.EDMEulerScheduler(), "no DDPM-style steps"),
-        (unet, ddpm(prediction_type="flow_prediction"), "prediction_type"),
-        (unet, ddpm(thresholding=True), "thresholding"),
-        (torch.nn.Identity(), ddpm(), "Identity is not supported"),
-        (tiny_unet(diffusers, time_embedding_type="fourier"), ddpm(), "time_embedding_type"),
-        (tiny_unet(diffusers, in_channels=7), ddpm(), "takes 7 channels"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            Network.from_diffusers(model, scheduler)

@@ -120,11 +120,22 @@ def test_a_path_of_tensors():
 
 
 def test_reach_keeps_autograd_and_plain_levels():
-    u, v = SCORES.reshape(12, 2), torch.tensor([3.0, 1.0], dtype=torch.float64)
-    assert type(mcscore.map_query(u, 0.9, v, reach=1)[1]) is float
-    assert torch.autograd.gradcheck(
-        lambda v: mcscore.map_query(u, 0.9, v, reach=1), v.requires_grad_(), check_forward_ad=True
-    )
+    def f(u, sigma):  # not Gaussian, so that the hand-over level matters
+        kinds.add(type(sigma))
+        return torch.tanh(u / (1 + sigma**2))
+
+    def steered(u, v, s):
+        return mcscore.tilt_denoiser(f, v, s, convention="ve", reach=1)(u, 5.0)
+
+    inputs = SCORES[:4].reshape(2, 2), SCORES.new_tensor([0.5, 0.2]), SCORES.new_tensor(0.1)
+    kinds = set()
+    steered(*inputs)
+    assert kinds == {float}
+    inputs = [value.clone().requires_grad_() for value in inputs]
+    assert torch.autograd.gradcheck(steered, inputs, check_forward_ad=True)
+    (slope,) = torch.autograd.grad(steered(*inputs).sum(), inputs[1], create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        slope.sum().backward()
 
 
 def test_a_move_and_a_cast_are_never_one_step():

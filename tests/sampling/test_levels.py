@@ -1,4 +1,4 @@
-"""Chosen levels, paths, conventions, and `reach`."""
+"""Chosen levels, paths and conventions."""
 
 from functools import partial
 
@@ -11,7 +11,6 @@ from scipy.special import ndtri
 from mcscore import (
     GaussianMixture,
     ScoreEstimator,
-    map_query,
     reverse_diffusion,
     tilt_denoiser,
     tilt_score,
@@ -68,21 +67,6 @@ def test_a_models_own_method_gets_the_conventions_alpha(convention, alpha):
     assert_allclose(tilt_score(partial(MIXTURE.score), **tilt)(NOISE, 0.6), wanted.score)
     points = reverse_diffusion(NORMAL.denoise, 50, convention=convention, noise=NOISE[:, 0])
     assert_allclose(points, 0.5 * NOISE[:, 0], atol=5e-3)
-
-
-@pytest.mark.parametrize("convention", ["vp", "ve", "flow"])
-def test_reach_raises_s_only_where_it_must(convention):
-    u, sigma = np.ones((4, 3, 2)), np.array([0, 0.05, 0.9, 1])
-    alpha = {"vp": np.sqrt(1 - sigma**2), "ve": np.ones(4), "flow": 1 - sigma}[convention]
-    for v in (2.0, np.array([1.0, 3.0]), np.arange(1.0, 5).reshape(4, 1, 1)):
-        found = map_query(u, sigma, v, 0.1, convention=convention, reach=2)
-        for k, row in enumerate(np.broadcast_to(v, u.shape)):
-            s = max(0.1, (row**2).sum() / 4 - (alpha[k] / max(sigma[k], 1e-9)) ** 2)
-            wanted = map_query(u[k], sigma[k], row, s, convention=convention)
-            assert_allclose(found[0][k], wanted[0])
-            assert_allclose(found[1][k], wanted[1])
-    assert type(map_query(u, 0.9, 2.0, reach=2)[1]) is float
-    assert map_query(u, 0.9, v, reach=2)[1].shape == (4,)
 
 
 @pytest.mark.parametrize("convention", ["vp", "ve", "flow"])

@@ -1,0 +1,170 @@
+"""Carrying a network's samples to a tilt, against closed forms."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mcscore
+
+torch = pytest.importorskip("torch")
+from mcscore.torch import Network  # noqa: E402
+
+torch.set_num_threads(1)  # which is faster for networks this small
+ALPHAS = {"vp": lambda s: (1 - s**2) ** 0.5, "ve": lambda s: 1, "flow": lambda s: 1 - s}
+WIDE, AXES = np.geomspace(50, 0.05, 48), np.eye(48)
+
+
+def gaussian(variances, convention="vp", asked=None, **options):
+    def denoise(u, sigma, mean=0):
+        if asked is not None:
+            asked.append((u, sigma))
+        alpha, spread = ALPHAS[convention](sigma), torch.tensor(variances)
+        return mean + alpha * spread / (alpha**2 * spread + sigma**2) * (u - alpha * mean)
+
+    return Network(denoise, len(variances), "denoised", convention, **options)
+
+
+def balanced(d):
+    """Give noise with a mean of exactly 0, and a covariance of exactly 1."""
+    return d**0.5 * torch.cat([torch.eye(d), -torch.eye(d)])
+
+
+@pytest.mark.parametrize("convention", ALPHAS)
+@pytest.mark.parametrize(
+    ("v", "s"),
+    [
+        (AXES[0], 0),
+        (10 * AXES[-1], 0),
+        (10 * AXES[-1] + 0.03 * AXES[0], 0),
+        (WIDE**-0.5, 0),
+        (WIDE**0.5 / 4, 0.25),
+        (4 * WIDE**0.5, 4),
+    ],
+)
+def test_every_direction_keeps_its_spread(convention, v, s):
+    points = gaussian(WIDE, convention).tilt(v, s).sample(96, steps=40, noise=balanced(48)).numpy()
+    variances = 1 / (1 / WIDE + s)
+    assert np.abs((points.mean(0) - variances * v) / variances**0.5).max() < 0.15
+    assert_allclose(points.std(0), variances**0.5, rtol=0.05)
+
+
+@pytest.mark.parametrize("convention", ALPHAS)
+@pytest.mark.parametrize("method", ["ode", "sde"])
+def test_a_tilt_only_shifts_a_gaussians_samples(convention, method):
+    asked, means = [], torch.arange(12.0).reshape(6, 2) / 10
+    net = gaussian([4, 0.5], convention, asked)
+    options = {"method": method, "steps": 20, "rng": 0, "return_path": True, "mean": means}
+    before, levels, _ = net.sample(6, **options)
+    asked.clear()
+    after, _, path = net.tilt([1, -6]).sample(6, **options)
+    assert_allclose(after - before, [[4, -3]] * 6, atol=0.01)
+    assert path.shape == (21, 6, 2) and len(asked) <= 21 + 9
+    assert all(np.isclose(sigma, levels, rtol=1e-9).any() for _, sigma in asked)
+
+
+def test_a_posterior_is_the_exact_map():
+    net = Network(lambda u, sigma: sigma * u, (100,), sigma_min=0.01, sigma_max=0.99998)
+    for posterior in net.tilt(4 * torch.ones(100), 4), net.observe(torch.ones(100), 0.5):
+        points = posterior.sample(200, noise=balanced(100))
+        assert_allclose([points.mean(), points.std()], [0.8, 0.2**0.5], atol=0.005)
+
+
+def test_an_observation_commutes_and_is_never_out_of_reach():
+    asked, y, v = [], [40.0, -9.0], [3, 1]
+    net, exact = (
+        gaussian([4, 0.5], asked=asked),
+        mcscore.GaussianMixture([[0, 0]], variances=[[4, 0.5]]),
+    )
+    u, wanted = balanced(2).double(), exact.observe(y, 3).tilt(v, 0.1)
+    assert_allclose(net.observe(y, 3).denoise(u, 0.999), exact.observe(y, 3).denoise(u, 0.999))
+    assert len(asked) == 1
+    first, second = net.observe(y, 3).tilt(v, 0.1), net.tilt(v, 0.1).observe(y, 3)
+    assert_allclose(first.score(u, 0.99), wanted.score(u, 0.99), atol=1e-5)
+    assert torch.equal(points := first.sample(4, noise=u), second.sample(4, noise=u))
+    assert_allclose(points.mean(0), wanted.means[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("sigmas", [[80.0], [80, 20, 5], [80, 20, 5, 0], [80, 5, 0.1, 0]])
+def test_levels_that_miss_the_hand_over(sigmas):
+    asked = []
+    net, options = gaussian([1, 0.5], "ve", asked), {"noise": balanced(2), "sigmas": sigmas}
+    points, levels, path = net.tilt([3, 0]).sample(4, return_path=True, **options)
+    assert max(u.abs().max() / (1 + sigma) for u, sigma in asked) < 5
+    assert_allclose(points - net.sample(4, **options), [[3, 0]] * 4, atol=1e-3)
+    assert levels.tolist() == sigmas and len(path) == len(sigmas)
+
+
+def test_given_levels_are_as_in_reverse_diffusion():
+    net, options = gaussian([1, 0.5]), {"sigmas": [0.99, 0.7, 0.2, 0], "return_path": True}
+    wanted = mcscore.reverse_diffusion(net.denoise, (4, 2), noise=balanced(2), **options)
+    for found, part in zip(net.sample(4, noise=balanced(2), **options), wanted, strict=True):
+        assert_allclose(found, part)
+
+
+def test_mode_weights_of_a_ring(example):
+    ring = example("steer_denoiser")
+    means = torch.tensor(ring.RING.means).float()
+
+    def denoise(u, sigma):
+        center = torch.softmax(u @ means.T / (0.03 + sigma**2), 1) @ means
+        return center + 0.03 / (0.03 + sigma**2) * (u - center)
+
+    noise = torch.special.ndtri(torch.quasirandom.SobolEngine(2, True, 0).draw(1024))
+    for size, most in [(0.5, 0.02), (1, 0.02), (2, 0.1), (3, 0.1)]:
+        points = Network(denoise, 2, "denoised", "ve").tilt([size, 0]).sample(1024, noise=noise)
+        assert ring.total_variation(points, ring.RING.tilt([size, 0])) < most
+
+
+def test_gradients_hold_in_directions_that_the_tilt_leaves_alone():
+    def moments(v, s, y, noise):
+        points = gaussian([30, 0.5]).tilt(v, s).observe(y, 10).sample(4, steps=40, noise=noise)
+        return points.mean(0)
+
+    inputs = torch.tensor([0, 5.0]), torch.tensor(0.01), torch.zeros(2), balanced(2)
+    by_v, by_s, by_y, by_noise = torch.autograd.functional.jacobian(moments, inputs)
+    variances = 1 / (1 / np.array([30, 0.5]) + 0.02)
+    assert_allclose(by_v, np.diag(variances), rtol=0.01, atol=1e-3)
+    assert_allclose(by_y, np.diag(variances) / 100, rtol=0.01, atol=1e-3)
+    assert_allclose(by_s, -(variances**2) * [0, 5], rtol=0.01, atol=1e-3)
+    assert_allclose(by_noise.sum(1), np.diag(variances**0.5), rtol=0.03, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(dtype):
+    asked, noise = [], balanced(2).to(dtype)
+    net = gaussian([1, 0.5], asked=asked)
+    points = net.tilt([3, 1]).sample(4, steps=20, noise=noise)
+    denoised = mcscore.tilt_denoiser(net.denoise, [3, 1])(0 * noise, 0.99)
+    assert {points.dtype, denoised.dtype, *(u.dtype for u, _ in asked)} == {dtype}
+    assert_allclose(points.float().mean(0), [3, 0.5], atol=0.1)
+    assert_allclose(denoised.float(), [[2.94, 0.495]] * 4, atol=0.1)
+
+
+@pytest.mark.parametrize("name", ["denoise", "score"])
+def test_a_networks_method_brings_its_reach(name):
+    def calls(f, **options):
+        asked.clear()
+        wrap(f, [3, 0], **options)(balanced(2), 0.99)
+        return len(asked)
+
+    asked, wrap = [], mcscore.tilt_denoiser if name == "denoise" else mcscore.tilt_score
+    method = getattr(gaussian([1, 0.5], asked=asked), name)
+    assert calls(method) == calls(partial(method, mean=0)) == calls(method, reach=2) > 1
+    assert calls(method, reach=None) == calls(lambda *query: method(*query)) == 1
+    assert calls(getattr(gaussian([1, 0.5], asked=asked, reach=None), name)) == 1
+
+
+def test_shifted_points_keep_to_the_clip():
+    net = Network(lambda u, sigma: u / (1 + sigma**2), 2, "denoised", "ve", clip=(-1, 1)).tilt(3)
+    assert (
+        net.denoise(9 * balanced(2), 2.0).max() == 1 == net.sample(99, sigmas=[9, 2], rng=0).max()
+    )
+
+
+def test_sampling_warns_once_if_it_cannot_settle():
+    net = Network(lambda u, sigma: u, 2, "denoised", "ve").tilt(3)  # of a flat density
+    with pytest.warns(mcscore.ReliabilityWarning, match="did not settle") as caught:
+        assert net.sample(3, steps=20, rng=0).isfinite().all()
+    assert len(caught) == 1
