@@ -151,9 +151,10 @@ class Steering(NamedTuple):
         probes = (level for level in levels if level.alpha * sigma > _PROBE * alpha * level.sigma)
         if (later := next(probes, None)) is None or not later.sigma:
             return 0
+        last = self.exact(u + alpha * shift, sigma, self.tilt) - denoised  # Δ, and its residual
         u = later.alpha * denoised + later.sigma / sigma * (u - alpha * denoised)
         tilted = self.exact(u + later.alpha * shift, later.sigma, self.tilt)
-        growth = tilted - self.exact(u, later.sigma, without_v(self.tilt)) - shift
+        growth = tilted - self.exact(u, later.sigma, without_v(self.tilt)) - last
         signal = alpha / sigma
         behind = math.log1p(signal**2) / (2 * signal)  # arctan κ, less its mean so far
         return -growth * (behind / (math.atan(later.alpha / later.sigma) - math.atan(signal)))

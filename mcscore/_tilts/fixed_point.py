@@ -16,6 +16,7 @@ from .._validation.tensors import has_only_graph, is_readable, lined_up, where
 _MOST_ROUNDS = 40  # variances from 0.05 to 50, all tilted, take about 25
 _BLIND_ROUNDS = 8  # under the compiler or `torch.func`, where no value can end the loop
 _PATIENCE = 4  # rounds without progress, which mean that the function's own rounding is reached
+_SHARE = 0.1  # of a long move. On images, solving more closely only adds calls
 _FRESH = 0.03  # the least share of a change that counts as a new direction
 _GROWTH = 4.0  # the longest step, over the distance so far: a network is wrong far from its data
 
@@ -48,7 +49,7 @@ def fixed_point(residual: Residual, zero: Tensor, scale: Tensor, precision: Prec
 
 def _iterate(residual: Residual, first: Tensor, scale: Tensor, precision: Precision) -> Tensor:
     """Start from 0, whose residual is ``first``. Each point stops when it alone has settled."""
-    wanted, enough = _tolerances(math.prod(first.shape[1:]), precision.epsilon)
+    wanted, rough, enough = _tolerances(math.prod(first.shape[1:]), precision.epsilon)
     inverse, readable = _Inverse(scale), is_readable(first)
     dot = inverse.dot
     point, miss, step, best, size = 0 * first, first, first, first, dot(first, first)
@@ -74,18 +75,20 @@ def _iterate(residual: Residual, first: Tensor, scale: Tensor, precision: Precis
         best, least = where(better, point + step, best), where(better, error, least)
         idle = where(better, 0, idle + 1)
         lost = ~(dot(point + step, point + step) <= furthest)
-        done = done | lost | (least <= wanted) | (idle >= _PATIENCE) & (least <= enough)
+        settled = least <= (_SHARE**2 * dot(point, point)).clip(None, rough).clip(wanted, None)
+        done = done | lost | settled | (idle >= _PATIENCE) & (least <= enough)
     if readable and ((least > enough) & (furthest != 0)).any():
         precision.warn()
     return best
 
 
-def _tolerances(width: int, epsilon: float) -> tuple[float, float]:
-    """Give the squared error to aim for, and the most that needs no warning."""
+def _tolerances(width: int, epsilon: float) -> tuple[float, float, float]:
+    """Give squared errors: to aim for, to accept in a long move, and to pass without a warning."""
     # In few dimensions more digits cost only a round or two. In many, rounding adds up, and a
     # network may use half precision inside.
-    wanted = max(min(1e-6 * width**3 + math.sqrt(epsilon), 0.02), epsilon * math.sqrt(width) / 2)
-    return wanted**2, max(0.1 + 0.01 * math.sqrt(width), wanted) ** 2
+    fine, spread = 1e-6 * width**3 + math.sqrt(epsilon), math.sqrt(width)
+    wanted = max(min(fine, 0.02), epsilon * spread / 2)
+    return wanted**2, min(fine, 0.01 * spread) ** 2, max(0.1 + 0.01 * spread, wanted) ** 2
 
 
 class _Inverse(NamedTuple):

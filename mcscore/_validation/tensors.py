@@ -101,10 +101,10 @@ def is_compiling() -> bool:
 def whole_or_eager(function: Callable[..., Any], *arguments: Any) -> Any:
     """While compiling, trace a call as one graph, or if it has a break then none of it."""
     compiler = sys.modules["torch"].compiler
+    call = function if compiler.is_compiling() else compiler.disable(function)
     for _ in range(1):  # after a break within a loop, the compiler runs this frame as plain Python
-        if compiler.is_compiling():
-            return function(*arguments)
-    return compiler.disable(function)(*arguments)
+        found = call(*arguments)
+    return found
 
 
 def is_constant(value: Any) -> bool:

@@ -60,7 +60,7 @@ def test_a_tilt_only_shifts_a_gaussians_samples(convention, method):
     asked.clear()
     after, _, path = net.tilt([1, -6]).sample(6, **options)
     assert_allclose(after - before, [[4, -3]] * 6, atol=0.01)
-    assert path.shape == (21, 6, 2) and len(asked) <= 21 + 9
+    assert path.shape == (21, 6, 2) and len(asked) <= 21 + 10
     assert all(np.isclose(sigma, levels, rtol=1e-9).any() for _, sigma in asked)
 
 
