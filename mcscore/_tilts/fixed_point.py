@@ -86,7 +86,7 @@ def _tolerances(width: int, epsilon: float) -> tuple[float, float, float]:
     """Give squared errors: to aim for, to accept in a long move, and to pass without a warning."""
     # In few dimensions more digits cost only a round or two. In many, rounding adds up, and a
     # network may use half precision inside.
-    fine, spread = 1e-6 * width**3 + math.sqrt(epsilon), math.sqrt(width)
+    fine, spread = 2e-7 * width**3 + math.sqrt(epsilon), math.sqrt(width)
     wanted = max(min(fine, 0.02), epsilon * spread / 2)
     return wanted**2, min(fine, 0.01 * spread) ** 2, max(0.1 + 0.01 * spread, wanted) ** 2
 

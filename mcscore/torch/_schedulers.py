@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ class Schedule(NamedTuple):
     clip: tuple[float, float] | None
 
 
-class _Discrete(NamedTuple):
+@dataclass(frozen=True)
+class _Discrete:
     """Interpolates the step in arcsin σ, which unlike log(σ/α) is finite at α = 0."""
 
     angles: Tensor  # rising
@@ -68,7 +70,8 @@ class _Discrete(NamedTuple):
         return model(u, torch.lerp(steps[above - 1], steps[above], share.clamp(0, 1)))
 
 
-class _Flow(NamedTuple):
+@dataclass(frozen=True)
+class _Flow:
     """The step is in proportion to σ, however the levels are shifted."""
 
     steps: int
@@ -77,7 +80,8 @@ class _Flow(NamedTuple):
         return model(u, sigma * self.steps)
 
 
-class _Preconditioned(NamedTuple):
+@dataclass(frozen=True)
+class _Preconditioned:
     """EDM scales the model's input, and mixes its output with u to give the denoised point."""
 
     scheduler: Any

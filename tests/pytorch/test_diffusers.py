@@ -89,7 +89,8 @@ def own_denoised(scheduler, call, u, index=0):
 CLIPPING = ["DDIM", "DDIMParallel", "DDPMParallel", "HeunDiscrete", "LCM", "RePaint", "UnCLIP"]
 OTHERS = """
     CogVideoXDDIM DEISMultistep DPMSolverMultistep DPMSolverSinglestep EulerAncestralDiscrete
-    EulerDiscrete KDPM2Discrete LMSDiscrete SASolver TCD UniPCMultistep
+    EulerDiscrete KDPM2AncestralDiscrete KDPM2Discrete LMSDiscrete SASolver TCD UniPCMultistep
+    DPMSolverMultistepInverse
 """
 SCHEDULERS = [
     *((name, {"clip_sample": True}) for name in CLIPPING + OTHERS.split()),
