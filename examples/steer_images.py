@@ -14,7 +14,7 @@ from PIL import Image
 from mcscore.torch import Network
 
 # The length of each v. Images vary most in brightness, so that needs the least.
-WARMER, BRIGHTER, TOWARD = 0.2, 0.05, 0.25
+WARMER, BRIGHTER, TOWARD = 0.15, 0.05, 0.25
 
 
 def sunset(height, width):
