@@ -290,8 +290,7 @@ class ImportanceBackend(Backend[WeightedSamples]):
         run(finish, len(parts), _FINISHING_NS * found.mean.size / len(parts), self.sums.threads)
 
     def _swept_stderr(self, tilts: Weighing, noise: Exponents, found: Averages) -> Array:
-        origin = self.distribution.origin_for()
-        if self.control or origin.chains is not None or origin.pool is not None:
+        if self.control or not self.distribution.independent:
             each = (tilts.select([t]) for t in range(len(found.ess)))
             return np.array([self._stderr_under(tilt, noise) for tilt in each])
         ess = found.ess.ravel()

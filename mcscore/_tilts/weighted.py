@@ -300,6 +300,12 @@ class WeightedSamples:
         chains = original.memo.once((Chains, walkers), partial(interleaved, bounds, walkers))
         return origin._replace(chains=chains, inferred=not lone, walkers=max(walkers))
 
+    @property
+    def independent(self) -> bool:
+        """Whether the samples' terms are, which chains, pooling and a fitted tilt all undo."""
+        origin = self.origin_for()
+        return origin.chains is None and origin.pool is None and not self.fits
+
     def times(self, queries: Weighing) -> Array | float:
         """Give the factor by which chains, pooling and fits change queries' variances, (M, k)."""
         origin = self.origin_for()
