@@ -2,4 +2,4 @@
 
 
 class ReliabilityWarning(UserWarning):
-    """Too few samples carry a tilt's weight for its results to be trusted."""
+    """A result is doubtful: too few samples carry its weight, say, or a move did not settle."""
