@@ -44,6 +44,8 @@ def off_the_edges(x: Any, priors: list[Prior], table: Table) -> Any:
 
 def doubts(old: Prior, new: Prior, draws: Any) -> Iterator[Doubt]:
     """Find the combinations of ``new`` of which a bound would cut another share than of ``old``."""
+    if old.family == "uniform":
+        yield from _passed_ends(old, new, draws)
     if "flat" in (old.family, new.family):  # there is no Bayes factor to get wrong
         return
     before, after = old.distribution(), new.distribution()
@@ -65,11 +67,22 @@ def doubts(old: Prior, new: Prior, draws: Any) -> Iterator[Doubt]:
             "the bound, such as halfnormal, halfcauchy or uniform"
         )
         yield Doubt(unclear, reason, False)
-    if old.family != "uniform" or np.array_equal(old.values, [[0], [1]]):
-        return
-    for [end], beyond in zip(old.values, (after.cdf, after.sf), strict=True):
-        rows = beyond(end) > _NEGLIGIBLE
-        if end and rows.any() and float((abs(draws - end) < spread / 4).mean()) > _PRESSING:
+
+
+def _passed_ends(old: Prior, new: Prior, draws: Any) -> Iterator[Doubt]:
+    """Find the combinations that go past an end of a uniform prior on which any element presses."""
+    low, high = (end for [end] in old.values)
+    past: Any = np.ones((2, 1), bool)
+    if new.family != "flat":
+        after = new.distribution()
+        past = after.cdf(low) > _NEGLIGIBLE, after.sf(high) > _NEGLIGIBLE
+    for end, rows in zip((low, high), past, strict=True):
+        # These are taken as the parameter's own bounds, unless the new prior names others.
+        own = (end == 0 or (low, high) == (0, 1)) and new.family != "uniform"
+        if own or not rows.any():
+            continue
+        near = abs(draws - end) < np.nanstd(draws, axis=0) / 4
+        if float(near.mean(axis=0).max()) > _PRESSING:
             reason = (
                 f"the draws of {old.column} stop at {end:g}, with their prior, and cannot "
                 "speak for a new prior that goes past that; run the sampler again under it"

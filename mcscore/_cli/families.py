@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._models.tables import number_texts
 from .._runtime.types import Array
 from .specs import parse_spec
 
@@ -44,7 +45,7 @@ class Prior(NamedTuple):
 
     def texts(self) -> list[str]:
         """Spell out each combination, as in "normal(0, 5)"."""
-        rows = (", ".join(f"{value:g}" for value in row) for row in self.combinations())
+        rows = map(", ".join, itertools.product(*map(number_texts, self.values)))
         return [f"{self.family}({row})" if row else self.family for row in rows]
 
     def log_density(self, x: Array) -> Array:

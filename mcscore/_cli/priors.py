@@ -101,8 +101,12 @@ def prior_ratios(priors: PriorChanges, samples: Samples, which: Array) -> NewPri
     parameters = {
         key: row[own] for change, own in pairs for key, row in _parameters(change).items()
     }
-    texts = map(", ".join, zip(*(_texts(change)[own] for change, own in pairs), strict=True))
-    return NewPriors(parameters, list(texts), logs.T, found)
+    texts = [*map(", ".join, zip(*(_texts(change)[own] for change, own in pairs), strict=True))]
+    if isinstance(logs, np.ndarray) and (empty := logs.max(axis=0) == -np.inf).any():
+        raise ValueError(
+            f"the new prior {texts[empty.argmax()]} rules out every draw; run the sampler under it"
+        )
+    return NewPriors(parameters, texts, logs.T, found)
 
 
 def log_prior(priors: list[Prior], samples: Samples) -> Array:

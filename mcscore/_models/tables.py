@@ -40,13 +40,15 @@ def tilt_labels(parts: Columns, ratios: Sequence[str] | None = None) -> list[str
         shown = {name: values for name, values in parts.items() if values.any()}
     pieces = [[f"tilt {t}" for t in range(count)]]
     if len(shown) <= _MOST_TILTED:
-        pieces = [[f"{name} = {text}" for text in _texts(values)] for name, values in shown.items()]
+        pieces = [
+            [f"{name} = {text}" for text in number_texts(values)] for name, values in shown.items()
+        ]
     if ratios is not None:
         pieces.insert(0, list(ratios))
     return [", ".join(each) for each in zip(*pieces, strict=True)] or ["untilted"] * count
 
 
-def _texts(values: Array) -> list[str]:
+def number_texts(values: Array) -> list[str]:
     """Give six digits, or all of them if those would make two values look alike."""
     texts = [f"{value + 0:g}" for value in values]
     return texts if len(set(texts)) == len(np.unique(values)) else list(map(str, values))

@@ -67,6 +67,39 @@ def test_elements_with_old_priors_of_their_own(cli):
     assert_allclose(saved["mean"][1], softmax(BETA**2 @ [3 / 8, -1 / 8]) @ X)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "trusted"),
+    [
+        ("p=uniform(0,1)", "p=uniform(0,2)", False),
+        ("p=uniform(0,1)", "p=uniform(-1,1)", False),
+        ("p=uniform(0,1)", "p=normal(0,1)", True),
+        ("p=uniform(0,1)", "p=flat", True),
+        ("p=uniform(-1,1)", "p=flat", False),
+        ("p=uniform(-1,2)", "p=flat", True),
+        ("b=uniform(-5,5)", "b=uniform(-5,6)", False),
+        ("b=uniform(-5,5)", "b=uniform(-6,5)", True),
+    ],
+)
+def test_any_new_prior_that_passes_a_bound_on_any_element(cli, old, new, trusted, rng):
+    frame = pd.DataFrame(rng.normal(0, 0.5, (400, 60))).add_prefix("b.")
+    frame["p"], frame["b.59"] = rng.random(400), 5 - np.abs(rng.standard_normal(400))
+    frame.to_csv("y.csv", index=False)
+    cli(*f"summary y.csv --columns p --prior {old} --new-prior {new} --long --out s.csv".split())
+    why = pd.read_csv("s.csv", keep_default_na=False).why.tolist()
+    assert why == ["", "" if trusted else "the new prior passes the old one's bound"]
+
+
+def test_close_priors_have_labels_of_their_own(cli):
+    options = "--prior beta=flat --new-prior beta=normal(1000000:1000002:3,1e6) --long --out s.csv"
+    cli("summary", "x.csv", *options.split())
+    assert pd.read_csv("s.csv").tilt.nunique() == 4
+
+
+def test_a_prior_that_leaves_no_draw_is_named(cli):
+    run = cli("summary", "x.csv", "--prior", "beta=flat", "--new-prior", "beta=uniform(-9:8:2,9)")
+    assert run.code == 2 and "beta ~ uniform(8, 9) rules out every draw" in run.err
+
+
 def test_gaps_cost_only_their_own_column(cli):
     frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 0] > 1.5, np.nan, X[:, 1]), "lp": PRIOR})
     frame.to_csv("y.csv", index=False)
