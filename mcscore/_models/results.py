@@ -113,6 +113,8 @@ class TiltSummary:
         The Monte-Carlo error of ``log_normalizer``.
     r_hat : ndarray, shaped like ``mean``, or None
         The split, rank-normalised R-hat of the unweighted draws, if they are in chains.
+        It is ArviZ's, with the chains trimmed to the shortest, and thinned past 131,072 draws.
+        ``trusted`` goes by the whole chains.
     change, change_stderr : ndarray, shaped like ``mean``, or None
         Each mean less that of the ``baseline`` row, and the error of that difference.
     log_normalizer_change_stderr : ndarray, shape (T,), or None

@@ -171,8 +171,7 @@ def _densities(given: dict[str, Any], backend: Backend) -> dict[str, Array]:
 
 
 def _check_density(name: str, values: Array, log_weights: Array) -> None:
-    absent = (values == -np.inf) & (log_weights == -np.inf)
-    if (bad := ~(np.abs(values) <= LARGEST_VALUE) & ~absent).any():
+    if (bad := ~(np.abs(values) <= LARGEST_VALUE) & (log_weights > -np.inf)).any():
         raise ValueError(
             f"{name} must be finite at every draw of the posterior; {first_offender(values, bad)}"
         )

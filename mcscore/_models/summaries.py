@@ -1,6 +1,7 @@
 """Assembles a `TiltSummary`, and the causes of its warning."""
 
 import operator
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -60,15 +61,16 @@ def _baseline_row(baseline: Any, tilts: Tilts, keys: tuple[Any, ...]) -> int | N
     if baseline is None:
         return None
     count = len(tilts.s)
-    if isinstance(baseline, str) and baseline in keys:
+    whole = isinstance(baseline, int | np.integer) and not isinstance(baseline, bool)
+    if not whole and isinstance(baseline, Hashable) and baseline in keys:
         if len(rows := np.flatnonzero(tilts.ratios == keys.index(baseline))) != 1:
             raise ValueError(
                 f"baseline {baseline!r} is the log_ratio of {len(rows)} rows; give a row's number"
             )
         return int(rows[0])
-    whole = isinstance(baseline, int | np.integer) and not isinstance(baseline, bool)
     if not (whole and -count <= baseline < count):
-        named = f", or one of {listing(list(map(repr, keys)))}" * bool(keys)
+        others = [repr(key) for key in keys if not isinstance(key, int | np.integer)]
+        named = f", or one of {listing(others)}" if others else ""
         raise ValueError(
             f"baseline must be the number of a row, from 0 to {count - 1}{named}; "
             f"found {baseline!r}"
@@ -82,10 +84,9 @@ def _faults(
     samples, names = backend.distribution.samples, backend.labels.names
     disagree = np.ravel((fields["failed"] & FAILED["r_hat"]).any(axis=0))
     faults = tilt_faults(samples, names, fields["ess"], fields["pareto_k"])
-    faults += origin_faults(samples, None if of_names is None else len(of_names))
-    if disagree.any():
-        failing = np.where(disagree, np.ravel(fields["r_hat"][0]), 0)
-        faults += chain_faults(samples, failing, of_names or names)
+    faults += origin_faults(samples, last := None if of_names is None else len(of_names))
+    if samples is not None and disagree.any():
+        faults += chain_faults(samples, samples.agreement(last).failing, of_names or names)
     faults += misfit_faults(misfit)
     believed = np.ravel(fields["trusted"][fields["reliable"]].all(axis=0)) | disagree
     if doubtful := [name for k, name in enumerate(of_names or ()) if not believed[k]]:

@@ -210,11 +210,10 @@ class WeightedSamples:
         each["change_stderr"] = errors.change_stderr
         each["failed"] = judge(errors, weighing.found.ess, self.original.rows)
         out = {name: array[:, columns.start : columns.stop] for name, array in each.items()}
-        memo = self.memo if last else self.of_rows
-        agreement = memo.once(("R-hat", columns), partial(self._agreement, origin, columns))
+        agreement = self.agreement(last)
         # Draws that did not mix may be wrong in ways that no weight shows.
         out["failed"] = out["failed"] | verdict(
-            r_hat=~agreement.agreed, unmixed=bool(origin.slow), mismatch=bool(origin.mismatch)
+            r_hat=agreement.failing > 0, unmixed=bool(origin.slow), mismatch=bool(origin.mismatch)
         )
         out["r_hat"] = np.broadcast_to(agreement.r_hat, out["failed"].shape)
         if len(levels):
@@ -317,16 +316,20 @@ class WeightedSamples:
         known = (plain.stderr > 0) & (plain.stderr < np.inf)
         return np.divide(whole, plain.stderr, out=np.ones_like(whole), where=known) ** 2
 
+    def agreement(self, last: int | None) -> Agreement:
+        """Give the worst R-hat of any one set, in the coordinates or the ``last`` few values."""
+        memo, columns = self.memo if last else self.of_rows, self.described(last)
+        measure = partial(self._agreement, self.origin_for(last), columns)
+        return memo.once(("R-hat", columns), measure)
+
     def _agreement(self, origin: Origin, columns: range) -> Agreement:
-        """Give the worst R-hat of any one set, or NaN if there are no chains to compare."""
         if origin.chains is None or (self.origin.chains is None and origin.walkers == 1):
-            return Agreement(np.full(len(columns), np.nan), np.ones(len(columns), bool))
+            return Agreement.unknown(len(columns))
         sets = [origin.chains]
         if origin.pool is not None:
             bounds = self.sums.reduce(origin.pool.row_bounds, itemgetter(0))
             sets = [origin.chains.between(*ends) for ends in pairwise(bounds)]
-        values, agreed = zip(*(r_hat(self.sums, chains, columns) for chains in sets), strict=True)
-        return Agreement(np.max(values, axis=0), np.all(agreed, axis=0))
+        return Agreement(*np.fmax.reduce([r_hat(self.sums, chains, columns) for chains in sets]))
 
     def _divergences(self, tilts: Tilts, weighing: Weighing, rest: Array) -> tuple[Array, Array]:
         """Give the log normalisers and KL divergences.

@@ -48,6 +48,14 @@ def test_tilts_are_named_by_what_varies(tilts, labels):
     assert found.table().tilt.tolist()[::2] == labels and "mean_a" in repr(found)
 
 
+@pytest.mark.parametrize("key", [0.5, 0.0, ("sigma", 2)])
+def test_a_baseline_may_be_any_key_but_an_integer(key):
+    found = MODEL.summary(log_ratio={7: A / 4, key: 0}, baseline=key)
+    assert_allclose(found.change, found.mean - FRAME.mean().to_numpy(), atol=1e-12)
+    with pytest.raises(ValueError, match="from 0 to 1, or one of [^7]*; found 7"):
+        MODEL.summary(log_ratio={7: A / 4, key: 0}, baseline=7)
+
+
 def test_each_failed_check_is_named(rng):
     why = MODEL.summary(v={"a": [0, 3]}, of={"a": A, "rare": A > 2.8, "never": A > 9}).table().why
     assert why[:3].tolist() == ["", "a few draws make most of the error", "constant in the draws"]

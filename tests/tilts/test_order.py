@@ -178,10 +178,37 @@ def test_a_reweighting_leaves_the_verdict_on_its_source_alone(rng):
             assert not model.summary().trusted
 
 
-def test_chains_count_by_their_lengths(rng):
+@pytest.mark.parametrize(
+    "lengths", [[10_000] * 4, [701, 333, 1000], [9000, 9001, 5], [6, 6], [50, 3, 61]]
+)
+def test_r_hat_is_arvizs_for_long_and_unequal_chains(lengths, rng):
+    arviz = pytest.importorskip("arviz")
+    labels = np.arange(len(lengths)).repeat(lengths)
+    x = chain(rng, len(labels)) * (1 + labels / 4)
+    x = np.c_[x, x.round(1), np.arange(len(x)) % 2, np.abs(x) + labels]
+    with pytest.warns(ReliabilityWarning):
+        [found] = dense(x, chains=labels).summary().r_hat
+    long = [k for k, length in enumerate(lengths) if length >= 4]
+    trimmed = np.array([x[labels == k][: min(lengths[k] for k in long)] for k in long])
+    with np.errstate(invalid="ignore"):
+        assert_allclose(found, [arviz.rhat(trimmed[..., k]) for k in range(4)], rtol=1e-9)
+
+
+def test_a_very_long_run_is_thinned_for_r_hat(rng):
+    arviz = pytest.importorskip("arviz")
+    x = chain(rng, 4, 35_000, rho=0.98)
+    found = dense(x.ravel(), chains=np.arange(4).repeat(35_000)).summary().r_hat
+    assert found == pytest.approx(arviz.rhat(x[:, ::2]), rel=1e-9)
+
+
+def test_chains_that_are_too_short_have_no_r_hat(rng):
+    assert dense(rng.standard_normal(900), chains=np.arange(900) // 3).summary().r_hat is None
+
+
+def test_trust_goes_by_whole_chains(rng):
     x = rng.standard_normal(9200)
     x[6200:9000] *= 0.1
-    with pytest.warns(ReliabilityWarning, match=R_HAT):
+    with pytest.warns(ReliabilityWarning, match=R_HAT + ".*R-hat up to 1.[1-9]"):
         assert not dense(x, chains=np.arange(9200) // 3000).summary().trusted
     labels = np.arange(9010) // 3000
     found = repeats(lambda rng: dense(rng.standard_normal(9010), chains=labels).summary(), 20)

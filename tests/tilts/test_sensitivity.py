@@ -44,11 +44,11 @@ def test_diagnoses_and_slopes():
     assert_allclose(FOUND.likelihood_slope_stderr, step.change_stderr[1] * 1e4, rtol=1e-2)
 
 
-@pytest.mark.parametrize("strength", [1, 20])
-def test_weights_and_absent_rows(strength, rng):
+@pytest.mark.parametrize(("strength", "absent"), [(1, -np.inf), (20, np.nan)])
+def test_weights_and_absent_rows(strength, absent, rng):
     logs, prior = 0.3 * rng.standard_normal(2000), strength * PRIOR.sum(axis=1) + 1e6
     x = DRAWS.to_numpy("float32", copy=True)
-    logs[0], prior[0], x[0] = -np.inf, -np.inf, 1e20
+    logs[0], prior[0], x[0] = -np.inf, absent, 1e20
     found = sensitivity(ScoreEstimator(x, log_weights=logs, chains=LABELS), prior)
     x, shares, prior = x[1:].astype(float), softmax(logs[1:]), prior[1:] - 1e6
     assert_allclose(found.prior, [by_definition(own, prior, shares) for own in x.T], rtol=1e-6)
