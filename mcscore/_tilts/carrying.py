@@ -9,6 +9,10 @@ carried to u + αΔ, by the Δ that keeps its predicted noise:
 Above that level, G_v(u) is taken to be G_0(u − αΔ) + Δ. Its Δ is the one that would carry a point
 to where u is heading, so the two forms meet at the hand-over. For a Gaussian, Δ is Cov·v and all
 this is exact.
+
+Δ cannot move a point between modes that are many noise deviations apart. So where the data are wide
+along v, a sampler carries in stages, while the noise still joins the modes. Each stage adds as much
+of v as is then within reach, and G_0 has what the earlier ones added.
 """
 
 import inspect
@@ -20,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._runtime.types import Tensor
-from .._sampling.sampler import State
+from .._sampling.sampler import Sampler, State
 from .._sampling.schedule import Level
 from .._validation.reliability import ReliabilityWarning
 from .._validation.tensors import (
@@ -42,6 +46,10 @@ from .fixed_point import Precision, fixed_point
 _LAST_SIGNAL = 1.0
 # The least ratio of α/σ between two levels that give a slope. Closer ones would magnify rounding.
 _PROBE = 1.08
+# Points begin to choose their modes when their denoised points are this many noise deviations out.
+_CHOOSING = 0.5
+_STAGE = 2.0  # the ratio of α′/σ′ between one early move and the next
+_LAST_STAGE = 0.5  # as α′/σ′. Data that choose later are narrow enough for the hand-over alone
 
 # A denoiser or score at (u, σ), under a tilt by the exact map.
 Exact = Callable[[Tensor, Any, Tilt], Tensor]
@@ -60,7 +68,8 @@ class Unsettled:
             frame, depth = frame.f_back, depth + 1
         warnings.warn(
             "the move to the tilted distribution did not settle for some points, so they may not "
-            "follow it. The tilt may lead beyond what the network has learned; make v smaller",
+            "follow it. The tilt may lead beyond what the network has learned, or need more "
+            "than half precision; make v smaller, or use float32",
             ReliabilityWarning,
             stacklevel=depth,
         )
@@ -72,6 +81,38 @@ class Steering(NamedTuple):
     exact: Exact
     tilt: Tilt
     precision: Precision
+    applied: Any = 0  # the part of v that G_0 has
+
+    def run(
+        self,
+        sampler: Sampler,
+        noise: Tensor,
+        rng: np.random.Generator,
+        progress: bool,
+        record: bool,
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Run a sampler, and carry its points at the hand-over and any earlier stages."""
+        levels, shape, whole = sampler.levels, tuple(noise.shape), self.tilt
+        crossing, ahead = carrying_level(levels, shape, whole)
+        tilt, due = whole if crossing < 0 else without_v(whole), 0.0
+
+        def denoiser(_: Tensor, level: Level, state: State) -> Tensor:
+            # Not the rounded points, whose G_0 would differ by an error that Δ magnifies.
+            return self.exact(state.u, level.sigma, tilt)
+
+        def carry(state: State, denoised: Tensor) -> tuple[State, Tensor]:
+            nonlocal tilt, due
+            applied, level, last = tilt.v, levels[state.level], levels[crossing]
+            if state.level == crossing:
+                tilt = whole
+            elif state.level < crossing and _needs_stage(denoised, level, last, due, whole):
+                tilt, due = _within_reach(shape, level, whole), _STAGE**2 * _signal(level, whole)
+            else:
+                return state, denoised
+            stage = self._replace(tilt=tilt, applied=applied)
+            return stage.carry(state, denoised, levels[state.level :], ahead and tilt is whole)
+
+        return sampler.run(denoiser, noise, rng, progress, record, carry)
 
     def carry(
         self, state: State, denoised: Tensor, levels: list[Level], ahead: bool
@@ -80,7 +121,7 @@ class Steering(NamedTuple):
         (sigma, alpha), u = levels[0], state.u
         if ahead:
             point, lower = self._heading(u, sigma, denoised)
-            change = self._shift_from(point, lower, self.exact(point, lower, without_v(self.tilt)))
+            change = self._shift_from(point, lower, self.exact(point, lower, self._before))
             u = u + alpha * change
         else:
             shift = self._shift_from(u, sigma, denoised)
@@ -114,6 +155,10 @@ class Steering(NamedTuple):
             rest = rest._replace(v=like(widen("v", self.tilt.v), wide) * lined_up(~above, wide))
         return u - levels_like(u, sigma, self.tilt.convention)[1] * shift, rest, shift
 
+    @property
+    def _before(self) -> Tilt:
+        return self.tilt._replace(v=self.applied)
+
     def _heading(self, u: Tensor, sigma: Any, denoised: Tensor) -> tuple[Tensor, Any]:
         """Give the query that a first-order step would reach at the hand-over, if that is lower."""
         curve, lower = self.tilt.convention, _hand_over(u, sigma, self.tilt)[1]
@@ -126,7 +171,7 @@ class Steering(NamedTuple):
 
     def _shift_to(self, u: Tensor, sigma: Any, wanted: Tensor) -> Tensor:
         """Give the Δ that carries a point to ``u``, or 0 where none is ``wanted``."""
-        tilted, rest = self.exact(u, sigma, self.tilt), without_v(self.tilt)
+        tilted, rest = self.exact(u, sigma, self.tilt), self._before
         share = lined_up(wanted, u)
         return self._solve(
             lambda move: share * (tilted - self.exact(u - move, sigma, rest)), u, sigma
@@ -135,10 +180,12 @@ class Steering(NamedTuple):
     def _solve(self, difference: Callable[[Tensor], Tensor], u: Tensor, sigma: Any) -> Tensor:
         """Give the Δ that equals ``difference``(αΔ)."""
         level, alpha = levels_like(u, sigma, self.tilt.convention)
-        scale, zero = alpha / where(level > 0, level, 1), like(np.zeros(u.shape), u)
-        return fixed_point(
-            lambda shift: difference(alpha * shift) - shift, zero, scale, self.precision
-        )
+        level = where(level > 0, level, 1)
+
+        def residual(shift: Tensor) -> Tensor:
+            return difference(alpha * shift) - shift
+
+        return fixed_point(residual, u / level, alpha / level, self.precision)
 
     def _lag(self, u: Tensor, denoised: Tensor, shift: Tensor, levels: list[Level]) -> Tensor:
         """Give what Δ misses where the tilt changes the distribution's shape.
@@ -149,12 +196,12 @@ class Steering(NamedTuple):
         """
         sigma, alpha = levels[0]
         probes = (level for level in levels if level.alpha * sigma > _PROBE * alpha * level.sigma)
-        if (later := next(probes, None)) is None or not later.sigma:
+        if (later := next(probes, None)) is None or not (alpha and later.sigma):
             return 0
         last = self.exact(u + alpha * shift, sigma, self.tilt) - denoised  # Δ, and its residual
         u = later.alpha * denoised + later.sigma / sigma * (u - alpha * denoised)
         tilted = self.exact(u + later.alpha * shift, later.sigma, self.tilt)
-        growth = tilted - self.exact(u, later.sigma, without_v(self.tilt)) - last
+        growth = tilted - self.exact(u, later.sigma, self._before) - last
         signal = alpha / sigma
         behind = math.log1p(signal**2) / (2 * signal)  # arctan κ, less its mean so far
         return -growth * (behind / (math.atan(later.alpha / later.sigma) - math.atan(signal)))
@@ -172,8 +219,8 @@ def carrying_level(levels: list[Level], shape: tuple[int, ...], tilt: Tilt) -> t
     """
     if tilt.reach is None:
         return -1, False
-    s, needed = widen("s", tilt.s).item(), _hand_over_signal(shape, tilt).item()
-    signals = [(alpha / sigma) ** 2 + s for sigma, alpha in levels if sigma]
+    needed = _hand_over_signal(shape, tilt).item()
+    signals = [_signal(level, tilt) for level in levels if level.sigma]
     first = sum(signal < needed for signal in signals)
     if not first:
         return -1, False
@@ -182,15 +229,42 @@ def carrying_level(levels: list[Level], shape: tuple[int, ...], tilt: Tilt) -> t
     return first - missed, missed
 
 
+def _signal(level: Level, tilt: Tilt) -> float:
+    """Give (α′/σ′)²."""
+    return (level.alpha / level.sigma) ** 2 + widen("s", tilt.s).item()
+
+
+def _needs_stage(denoised: Tensor, level: Level, crossing: Level, due: float, tilt: Tilt) -> bool:
+    """Say whether the batch is choosing its modes along v, with no other move close by."""
+    signal, last = _signal(level, tilt), min(_signal(crossing, tilt) / _STAGE, _LAST_STAGE**2)
+    if not (due < signal < last and is_readable(denoised)):
+        return False
+    shape, v = denoised.shape, like(widen("v", tilt.v), denoised) + 0 * denoised
+    along = (v * denoised).reshape(shape[0], math.prod(shape[1:])).sum(1)
+    return bool(signal * (along * along).sum() > _CHOOSING**2 * (v * v).sum())
+
+
+def _within_reach(shape: tuple[int, ...], level: Level, tilt: Tilt) -> Tilt:
+    """Give the tilt with as much of v as the exact map may apply, above the hand-over."""
+    whole = widen("v", _whole_signal(shape, tilt), beside=tilt.s)
+    signal = (level.alpha / level.sigma) ** 2 + like(tilt.s, whole)
+    return tilt._replace(v=like(tilt.v, whole) * (signal / whole) ** 0.5)
+
+
 def _hand_over_signal(shape: tuple[int, ...], tilt: Tilt) -> Tensor:
     """Give (α′/σ′)² at the hand-over, for a batch of this shape: one number, or one for each."""
+    return _whole_signal(shape, tilt).clip(None, _LAST_SIGNAL**2)
+
+
+def _whole_signal(shape: tuple[int, ...], tilt: Tilt) -> Tensor:
+    """Give the (α′/σ′)² at which all of v is within reach."""
     assert tilt.reach is not None
     v = widen("v", tilt.v)
     each = len(shape) > 0 and v.ndim == len(shape) and v.shape[0] != 1
     size = math.prod(v.shape[1:] if each else v.shape)
     squares = (v * v).reshape(len(v), size).sum(1) if each else (v * v).sum()
     squares = squares * (math.prod(shape[1:]) / max(size, 1))
-    return (squares / tilt.reach**2).clip(None, _LAST_SIGNAL**2)
+    return squares / tilt.reach**2
 
 
 def _hand_over(u: Tensor, sigma: Any, tilt: Tilt) -> tuple[Tensor, Any]:

@@ -8,46 +8,68 @@ updates. That needs no symmetry, which a network's J lacks, and for a linear g i
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from .._runtime.types import Tensor
-from .._validation.tensors import has_only_graph, is_readable, lined_up, where
+from .._validation.tensors import (
+    epsilon,
+    floating,
+    has_only_graph,
+    is_readable,
+    like,
+    lined_up,
+    where,
+)
 
 _MOST_ROUNDS = 40  # variances from 0.05 to 50, all tilted, take about 25
 _BLIND_ROUNDS = 8  # under the compiler or `torch.func`, where no value can end the loop
 _PATIENCE = 4  # rounds without progress, which mean that the function's own rounding is reached
 _SHARE = 0.1  # of a long move. On images, solving more closely only adds calls
+_ROUNDING = 0.3  # a number's typical relative error, over the machine epsilon
+_STALL = 0.5  # the share of a squared residual that may lie along the wide directions
+_STRAYS = 0.1  # the share of points that may look wide only because they left a ridge
 _FRESH = 0.03  # the least share of a change that counts as a new direction
 _GROWTH = 4.0  # the longest step, over the distance so far: a network is wrong far from its data
 
 Residual = Callable[[Tensor], Tensor]
 
 
-class Precision(NamedTuple):
+@dataclass
+class Precision:
     """How closely to solve, and whom to tell if that fails."""
 
-    epsilon: float  # of the type that the function is given
+    epsilon: float  # of the shortest type that the function is known to use
     warn: Callable[[], None]
 
+    def allow_for(self, array: Tensor) -> Tensor:
+        """Note a type that the function uses, and give the array back."""
+        self.epsilon = max(self.epsilon, epsilon(floating("the result", array)))
+        return array
 
-def fixed_point(residual: Residual, zero: Tensor, scale: Tensor, precision: Precision) -> Tensor:
-    """Give the x, like ``zero``, whose residual is 0. ``scale``·x is in noise deviations."""
-    first = residual(zero)
+
+def fixed_point(residual: Residual, query: Tensor, scale: Tensor, precision: Precision) -> Tensor:
+    """Give the x whose residual is 0. It moves ``query`` by ``scale``·x, in noise deviations."""
+    first = residual(like(np.zeros(query.shape), query))
     if not has_only_graph(first):
-        return _iterate(residual, first, scale, precision)
+        return _iterate(residual, first, query, scale, precision)
     from .._validation.autograd import at_root  # which imports PyTorch
 
     def solve_linear(linear: Residual, upstream: Tensor) -> Tensor:
         length = _dot(upstream, upstream) ** 0.5
-        return _iterate(linear, upstream, 1 / where(length > 0, length, 1), precision)
+        return _iterate(linear, upstream, 0, 1 / where(length > 0, length, 1), precision)
 
     # The rounds' own derivative would be wrong in the directions that they had no need to explore.
     with sys.modules["torch"].no_grad():
-        root = _iterate(residual, first.detach(), scale, precision)
+        root = _iterate(residual, first.detach(), query, scale, precision)
     return at_root(residual, root, solve_linear)
 
 
-def _iterate(residual: Residual, first: Tensor, scale: Tensor, precision: Precision) -> Tensor:
+def _iterate(
+    residual: Residual, first: Tensor, query: Tensor, scale: Tensor, precision: Precision
+) -> Tensor:
     """Start from 0, whose residual is ``first``. Each point stops when it alone has settled."""
     wanted, rough, enough = _tolerances(math.prod(first.shape[1:]), precision.epsilon)
     inverse, readable = _Inverse(scale), is_readable(first)
@@ -55,6 +77,7 @@ def _iterate(residual: Residual, first: Tensor, scale: Tensor, precision: Precis
     point, miss, step, best, size = 0 * first, first, first, first, dot(first, first)
     # One residual says little: along a wide direction, it is a small part of the error.
     done, idle, least, furthest = size == 0, 0 * size, size + math.inf, size / precision.epsilon**2
+    floor = size  # the least residual of a point that has not settled
     for _ in range(_MOST_ROUNDS if readable else _BLIND_ROUNDS):
         if readable and done.all():
             break
@@ -76,9 +99,15 @@ def _iterate(residual: Residual, first: Tensor, scale: Tensor, precision: Precis
         idle = where(better, 0, idle + 1)
         lost = ~(dot(point + step, point + step) <= furthest)
         settled = least <= (_SHARE**2 * dot(point, point)).clip(None, rough).clip(wanted, None)
+        floor = where(settled, 0, where(better, size, floor))
         done = done | lost | settled | (idle >= _PATIENCE) & (least <= enough)
-    if readable and ((least > enough) & (furthest != 0)).any():
-        precision.warn()
+    if readable:
+        # What rounding hides may lie along a wide direction, where the error is that much larger.
+        end, gain = query + scale * best, _ratio(dot(best, best), abs(dot(best, first))) ** 2
+        hidden = gain * (_STALL * floor + (_ROUNDING * precision.epsilon) ** 2 * _dot(end, end))
+        spoiled = (hidden > enough).sum() > _STRAYS * math.prod(hidden.shape)
+        if spoiled or ((least > enough) & (furthest != 0)).any():
+            precision.warn()
     return best
 
 

@@ -92,16 +92,16 @@ def tilt_denoiser(
             return f(*moved(u, sigma, tilt)[:2], **conditions)
         u = floating("u", u)
         check_query(u, sigma, tilt)
+        precision = Precision(epsilon(u), unsettled)
 
         def exact(point: Tensor, level: Any, part: Tilt) -> Tensor:
             query = moved(point, level, part)
-            return f(like(query.u, u), query.sigma, **conditions)
+            return precision.allow_for(f(like(query.u, u), query.sigma, **conditions))
 
         def denoise(point: Tensor, level: Any, part: Tilt) -> Tensor:
             return like(_shaped_like(point, exact(point, level, part)), point)
 
-        steering = Steering(denoise, tilt, Precision(epsilon(u), unsettled))
-        point, rest, shift = steering.untilt(u, sigma)
+        point, rest, shift = Steering(denoise, tilt, precision).untilt(u, sigma)
         found = exact(point, sigma, rest)
         return found if shift is None else like(like(found, shift) + shift, found)
 
@@ -140,10 +140,13 @@ def tilt_score(
 
     def tilted(u: Tensor, sigma: Any, **conditions: Any) -> Tensor:
         u = floating("u", u)
+        precision = Precision(epsilon(u), unsettled)
 
         def exact(point: Tensor, level: Any, part: Tilt) -> Tensor:
             query = moved(point, level, part)
             found = f(like(query.u, u), query.sigma, **conditions)
+            if tilt.reach is not None:
+                precision.allow_for(found)
             score = query.drift() + query.gain() * like(found, query.u)
             if is_tensor(found) or is_constant(query.u):
                 return score
@@ -160,7 +163,7 @@ def tilt_score(
         if tilt.reach is None:
             return exact(u, sigma, tilt)
         check_query(u, sigma, tilt)
-        point, rest, _ = Steering(denoise, tilt, Precision(epsilon(u), unsettled)).untilt(u, sigma)
+        point, rest, _ = Steering(denoise, tilt, precision).untilt(u, sigma)
         return like(exact(point, sigma, rest), u)
 
     return tilted

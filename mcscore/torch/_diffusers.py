@@ -52,8 +52,10 @@ class AtLevels(torch.nn.Module):
 
     def forward(self, u: torch.Tensor, sigma: Any, **conditions: Any) -> torch.Tensor:
         def model(sample: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+            if not len(u):  # which attention layers refuse
+                return sample
             step = step.float().to(u.device).expand(len(u))
-            found = self.unet(like(sample, empty_input(self.unet)), timestep=step, **conditions)
+            found = self.unet(like(sample, empty_input(self.unet, u)), timestep=step, **conditions)
             return found.sample[:, : u.shape[1]]  # any other channels are a learned variance
 
         return self._levels(model, u, widen("sigma", sigma, beside=u).reshape(-1))

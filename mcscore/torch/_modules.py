@@ -27,8 +27,8 @@ def evaluating(function: Any) -> Iterator[None]:
             module.training = True
 
 
-def empty_input(function: Any) -> torch.Tensor:
-    """Give an empty tensor of the type and device that the network computes in.
+def empty_input(function: Any, usual: torch.Tensor) -> torch.Tensor:
+    """Give an empty tensor of the type and device that the network computes in, or like ``usual``.
 
     Its weights may be stored in a shorter type, or offloaded. A diffusers model says what it uses,
     but for the device that accelerate's hooks run it on.
@@ -36,7 +36,7 @@ def empty_input(function: Any) -> torch.Tensor:
     modules = _modules(function)
     weights = (w for module in modules[:1] for w in module.parameters() if w.is_floating_point())
     models = (module for module in modules if hasattr(module, "register_to_config"))
-    source: Any = next(models, next(weights, torch.empty(0)))
+    source: Any = next(models, next(weights, usual))
     hooks = (getattr(module, "_hf_hook", None) for module in modules)
     devices = (getattr(hook, "execution_device", None) for hook in hooks)
     device = next((device for device in devices if device is not None), source.device)

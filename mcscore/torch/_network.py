@@ -13,7 +13,9 @@ from .._sampling.conventions import HasConvention, convention_named
 from .._sampling.diffusion import array_shape, starting_noise
 from .._sampling.sampler import Sampler
 from .._sampling.schedule import Plan, function_levels, given_levels
-from .._tilts.exact_map import Tilt, check_query, levels_like
+from .._tilts.carrying import Steering, Unsettled
+from .._tilts.exact_map import Tilt, check_query, levels_like, moved
+from .._tilts.fixed_point import Precision
 from .._validation.checks import check_choice, check_result_size, positive_number, whole_number
 from .._validation.tensors import (
     at_least_single,
@@ -320,12 +322,15 @@ class Network(DenoisingModel[_Trained], HasConvention):
             raise ValueError("sigmas takes the place of steps; leave that out")
         start, tilt = starting_noise(noise, shape, rng), self._tilt
         if not torch.is_tensor(start):
-            start = like(start, empty_input(self._source.function))
+            start = like(start, empty_input(self._source.function, torch.empty(0)))
         sampler = self._sampler(method, steps, sigmas, start)
         inputs = start, tilt.v, tilt.s, tilt.observed
         wanted = any(getattr(part, "requires_grad", False) for part in inputs)
         with torch.set_grad_enabled(wanted and torch.is_grad_enabled()):
-            return self._sample(sampler, start, rng, progress, conditions, return_path)
+            steering = self._steering(start, conditions, Unsettled())
+            points, states = steering.run(sampler, start, rng, progress, return_path)
+            points = self._bounded(points)
+            return sampler.with_path(points, states) if return_path else points
 
     def _sampler(self, method: str, steps: int | None, sigmas: Any, noise: torch.Tensor) -> Sampler:
         curve, lowest, highest = self._tilt.convention, self.sigma_min, self.sigma_max
@@ -354,7 +359,12 @@ class Network(DenoisingModel[_Trained], HasConvention):
         return u
 
     def _untilted(
-        self, u: torch.Tensor, sigma: Any, typed: torch.Tensor, conditions: dict[str, Any]
+        self,
+        u: torch.Tensor,
+        sigma: Any,
+        typed: torch.Tensor,
+        conditions: dict[str, Any],
+        precision: Precision | None = None,
     ) -> torch.Tensor:
         function, _, predicts, *_ = self._source
         if on_host(sigma):
@@ -366,12 +376,27 @@ class Network(DenoisingModel[_Trained], HasConvention):
                 f"function must return a tensor shaped like u, {tuple(u.shape)}; "
                 f"found {tuple(found.shape) if torch.is_tensor(found) else type(found).__name__}"
             )
+        if precision is not None:
+            precision.allow_for(found)
         found, (level, alpha) = like(found, u), levels_like(u, sigma, self._tilt.convention)
         if predicts == "noise":
             found = (u - level * found) / alpha
         elif predicts == "velocity":
             found = (alpha * u if self.convention == "vp" else u) - level * found
         return self._bounded(found)
+
+    def _steering(
+        self, typed: torch.Tensor, conditions: dict[str, Any], warn: Unsettled
+    ) -> Steering:
+        """Allow for a network whose weights or results have a shorter type than the caller's."""
+        precision = Precision(epsilon(typed), warn)
+        precision.allow_for(empty_input(self._source.function, typed))
+
+        def exact(u: torch.Tensor, sigma: Any, tilt: Tilt) -> torch.Tensor:
+            u, sigma = (u, sigma) if tilt.is_zero else moved(u, sigma, tilt)[:2]
+            return self._untilted(u, sigma, typed, conditions, precision)
+
+        return Steering(exact, self._tilt, precision)
 
     def _bounded(self, denoised: torch.Tensor) -> torch.Tensor:
         return denoised if self._source.clip is None else denoised.clamp(*self._source.clip)

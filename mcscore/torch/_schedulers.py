@@ -39,6 +39,8 @@ _SOLVER_ONLY = """
     use_exponential_sigmas use_karras_sigmas use_lu_lambdas variance_type
 """
 _UNDERSTOOD = {*_FOLLOWED.split(), *_SOLVER_ONLY.split()}
+# LCM's step mixes its input into the denoised point, but from here on by under a thousandth.
+_LEAST_SCALING = 1
 
 Model = Callable[[Tensor, Tensor], Tensor]  # of a sample and its step
 # Gives the model's prediction at u, from σ in float64, of shape (1,) or (B,).
@@ -145,6 +147,8 @@ def _settings(scheduler: Any) -> dict[str, Any]:
         if key not in unused and hasattr(config, key)
     }
     settings = {key: getattr(config, key) for key in defaults}
+    if settings.get("timestep_scaling", 0) >= _LEAST_SCALING:
+        del settings["timestep_scaling"]
     for key, value in settings.items():
         if key not in _UNDERSTOOD and not np.array_equal(value, defaults[key]):
             raise ValueError(f"the scheduler's {key}={value!r} is not supported. {BY_HAND}")

@@ -94,6 +94,7 @@ OTHERS = """
 """
 SCHEDULERS = [
     *((name, {"clip_sample": True}) for name in CLIPPING + OTHERS.split()),
+    ("LCM", {"timestep_scaling": 20.0}),
     ("PNDM", {"skip_prk_steps": True}),
     ("EulerDiscrete", {"thresholding": True}),
     ("EulerDiscrete", {"rescale_betas_zero_snr": True, "prediction_type": "v_prediction"}),
@@ -154,6 +155,11 @@ def test_a_setting_that_was_changed_in_place(diffusers):
     scheduler.set_timesteps(5)
     sigma, u, wanted = own_denoised(scheduler, lambda *a: unet(*a).sample, U)
     assert_allclose(Network.from_diffusers(unet, scheduler).denoise(u, sigma), wanted, atol=1e-5)
+
+
+def test_an_empty_batch(diffusers):
+    net = Network.from_diffusers(tiny_unet(diffusers), diffusers.DDPMScheduler()).tilt(0.1)
+    assert net.sample(0, steps=2).shape == net.denoise(U[:0], 0.999).shape == (0, 3, 4, 4)
 
 
 def test_a_model_in_training_mode_is_evaluated_and_left_so(diffusers):

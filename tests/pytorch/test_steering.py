@@ -117,6 +117,33 @@ def test_mode_weights_of_a_ring(example):
         assert ring.total_variation(points, ring.RING.tilt([size, 0])) < most
 
 
+def two_modes(apart, convention):
+    def denoise(u, sigma):
+        alpha = ALPHAS[convention](sigma)
+        total = alpha**2 / 4 + sigma**2
+        center = apart * torch.tanh(alpha * apart * u / total)
+        return center + alpha / 4 / total * (u - alpha * center)
+
+    return Network(denoise, 1, "denoised", convention)
+
+
+@pytest.mark.parametrize(("convention", "method"), [("vp", "ode"), ("ve", "sde"), ("flow", "ode")])
+@pytest.mark.parametrize(("apart", "v"), [(4, 0.3), (4, 1), (4, 3), (10, 0.3), (10, 1)])
+def test_weights_of_modes_that_are_far_apart(convention, method, apart, v):
+    noise = torch.special.ndtri((torch.arange(400.0)[:, None] + 0.5) / 400)
+    net = two_modes(apart, convention).tilt(v)
+    points = net.sample(400, method=method, steps=40, noise=noise, rng=0)
+    assert (points > 0).float().mean() == pytest.approx(1 / (1 + np.exp(-2 * apart * v)), abs=0.03)
+
+
+def test_gradients_pass_through_the_early_moves():
+    def sample(v, s, noise):
+        return two_modes(4, "vp").tilt(v, s).sample(2, steps=12, noise=noise)
+
+    inputs = [torch.tensor(x).double().requires_grad_() for x in (1, 0.01, [[-1], [1]])]
+    assert torch.autograd.gradcheck(sample, inputs, eps=1e-4, atol=1e-3, fast_mode=True)
+
+
 def test_gradients_hold_in_directions_that_the_tilt_leaves_alone():
     def moments(v, s, y, noise):
         points = gaussian([30, 0.5]).tilt(v, s).observe(y, 10).sample(4, steps=40, noise=noise)
@@ -140,6 +167,54 @@ def test_half_precision(dtype):
     assert {points.dtype, denoised.dtype, *(u.dtype for u, _ in asked)} == {dtype}
     assert_allclose(points.float().mean(0), [3, 0.5], atol=0.1)
     assert_allclose(denoised.float(), [[2.94, 0.495]] * 4, atol=0.1)
+
+
+class Rounded(torch.nn.Linear):
+    """The wide Gaussian, as a module with bfloat16 at both ends."""
+
+    def __init__(self, predicts):
+        super().__init__(1, 1, dtype=torch.bfloat16)
+        self.predicts = predicts
+
+    def forward(self, u, sigma):
+        factor = WIDE if self.predicts == "denoised" else sigma
+        return (u.bfloat16() * torch.tensor(factor / (WIDE + sigma**2))).bfloat16()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("v", [AXES[0], 3 * AXES[0], WIDE**-0.5])
+def test_half_precision_warns_where_it_spoils_the_move(dtype, v):
+    noise = torch.randn(32, 48, generator=torch.Generator().manual_seed(0)).to(dtype)
+    net = Network(Rounded("denoised"), 48, "denoised", "ve")
+    with pytest.warns(mcscore.ReliabilityWarning, match="half precision"):
+        net.tilt(v).sample(32, steps=20, noise=noise)
+    before, after = (net.tilt(v).sample(32, steps=20, noise=noise) for v in (0, 10 * AXES[-1]))
+    assert_allclose((after - before).float()[:, -1], 0.5, atol=0.03)  # with no warning
+
+
+def test_half_precision_is_seen_in_the_result_or_the_weights():
+    class Widened(Rounded):
+        def forward(self, u, sigma):
+            return super().forward(u, sigma).float()
+
+    def plain(u, sigma):
+        return Rounded("denoised")(u, sigma)
+
+    u, v = torch.zeros(2, 48), 3 * AXES[0]
+    for steered in [
+        Network(Widened("denoised"), 48, "denoised", "ve").tilt(v).denoise,
+        Network(plain, 48, "denoised", "ve").tilt(v).denoise,
+        mcscore.tilt_denoiser(plain, v, convention="ve", reach=2),
+    ]:
+        with pytest.warns(mcscore.ReliabilityWarning, match="half precision"):
+            steered(u + 150 * torch.eye(48)[0], 2.0)
+
+
+@pytest.mark.filterwarnings("ignore::mcscore.ReliabilityWarning")
+def test_rounding_the_state_does_not_spoil_a_prediction_of_the_noise():
+    net = Network(Rounded("noise"), 48, "noise", "ve")
+    before, after = (net.tilt(v).sample(64, steps=20, rng=0)[:, 0] for v in (0, 3 * AXES[0]))
+    assert ((after.float() - before - 150) / 50**0.5).square().mean().sqrt() < 0.15
 
 
 @pytest.mark.parametrize("name", ["denoise", "score"])
