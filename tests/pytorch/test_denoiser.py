@@ -139,8 +139,14 @@ def test_infinite_gradients_pass_through():
     assert not u.grad[0].isfinite().any() and u.grad[1:].isfinite().all()
 
 
+@pytest.fixture
+def few_rounds(monkeypatch):
+    """The compiler traces each round anew, and these moves need no more."""
+    monkeypatch.setattr("mcscore._tilts.fixed_point._BLIND_ROUNDS", 2)
+
+
 @pytest.mark.parametrize("wrap", ["none", "denoiser", "reach", "score"])
-def test_transforms_and_the_compiler(wrap):
+def test_transforms_and_the_compiler(wrap, few_rounds):
     v, exact = np.array([0.5, -1.0]), Denoiser(F.model.tilt([0.5, -1.0], 0.3))
     f, wanted = {
         "none": (exact, exact),
@@ -160,7 +166,7 @@ def test_transforms_and_the_compiler(wrap):
     assert_allclose(compiled(U, SIGMA), wanted(U, SIGMA))
 
 
-def test_the_map_compiles_as_one_graph():
+def test_the_map_compiles_as_one_graph(few_rounds):
     g = mcscore.tilt_denoiser(lambda u, sigma: u * sigma[:, None], [1.0, 1.0], 0.3, reach=1)
     torch.compiler.reset()
     assert_allclose(torch.compile(g, fullgraph=True, backend="eager")(U, SIGMA), g(U, SIGMA))
