@@ -1,11 +1,12 @@
-"""Three distributions whose noised scores are known, for the tests and the benchmarks to share.
+"""Distributions whose noised scores are known, for the tests and the benchmarks to share.
 
 Each is a rotated product of blocks. A block is a sum of Gaussians with independent coordinates,
 exactly or by quadrature, so its score needs nothing but NumPy.
 """
 
 import numpy as np
-from scipy.special import digamma, polygamma, softmax
+from potentials import double_well, funnel
+from scipy.special import digamma, gammaln, log_ndtr, logsumexp, polygamma, softmax
 from scipy.stats import ortho_group
 
 
@@ -37,6 +38,14 @@ class Product:
     def gradient(self, x):
         return self._by_block(self.block_gradient, x)
 
+    def potential(self, x):
+        """Minus the log density, with its constant, so the log evidence is 0."""
+        blocks = (x @ self.rotation.T).reshape(len(x) * self.blocks, -1)
+        return self.block_potential(blocks).reshape(len(x), -1).sum(axis=1)
+
+    def grad_potential(self, x):
+        return -self.gradient(x)
+
 
 class TwoNormals(Product):
     """An even mixture of N(−1.5e₁, I/4) and N(1.5e₁, I/2)."""
@@ -49,6 +58,11 @@ class TwoNormals(Product):
 
     def block_gradient(self, x):
         return _block_score(x, 0, *self.components)
+
+    def block_potential(self, x):
+        _, means, variances = self.components
+        terms = (x[:, None] - means) ** 2 / variances + np.log(2 * np.pi * variances)
+        return np.log(2) - logsumexp(-0.5 * terms.sum(axis=-1), axis=1)
 
 
 class Bananas(Product):
@@ -67,6 +81,11 @@ class Bananas(Product):
         pull = (self.spread * x[:, 1] - (a**2 - 1) / 2) / 0.16
         return np.column_stack([a * pull - a, -self.spread * pull])
 
+    def block_potential(self, x):
+        a = x[:, 0]
+        b = (self.spread * x[:, 1] - (a**2 - 1) / 2) / 0.4
+        return (a**2 + b**2) / 2 + np.log(2 * np.pi * 0.4 / self.spread)
+
 
 class LogGamma(Product):
     """The logarithm of a gamma variable of shape 2, standardised."""
@@ -79,6 +98,97 @@ class LogGamma(Product):
 
     def block_gradient(self, x):
         return self.spread * (2 - np.exp(self.mean + self.spread * x))
+
+    def block_potential(self, x):
+        logs = self.mean + self.spread * x
+        return np.exp(logs) - 2 * logs + gammaln(2) - np.log(self.spread)
+
+
+class OnGrid(Product):
+    """Coordinates that are independent but for a rotation, each with the potential ``function``."""
+
+    def __init__(self, function, slope, grid, d, rotated=False):
+        self.block_potential, self.block_gradient = function, lambda x: -slope(x)
+        self.grid, self.components = grid, (-function(grid), grid[:, None], np.zeros(1))
+        super().__init__(d, rotated)
+
+    def draw_block(self, n, rng):
+        cells = rng.choice(self.grid, (n, 1), p=softmax(self.components[0]))
+        return cells + (self.grid[1] - self.grid[0]) * rng.uniform(-0.5, 0.5, (n, 1))
+
+
+def student(d, freedom=3):
+    return OnGrid(
+        lambda x: (freedom + 1) / 2 * np.log1p(x * x / freedom),
+        lambda x: (freedom + 1) * x / (freedom + x * x),
+        np.linspace(-150, 150, 6001),
+        d,
+        rotated=d > 1,
+    )
+
+
+class Exponential(Product):
+    """With a hard wall at 0."""
+
+    components = None, np.zeros((1, 1))
+
+    def draw_block(self, n, rng):
+        return rng.exponential(size=(n, 1))
+
+    def block_potential(self, x):
+        return np.where(x > 0, x, np.inf)
+
+    def block_gradient(self, x):
+        return -np.ones(x.shape)
+
+    def score(self, u, sigma):
+        alpha = np.sqrt(1 - sigma**2)
+
+        def by_block(u):
+            z = u / sigma - sigma / alpha
+            return np.exp(-z * z / 2 - log_ndtr(z)) / np.sqrt(2 * np.pi) / sigma - 1 / alpha
+
+        return self._by_block(by_block, u)
+
+
+class ManyWell(Product):
+    """Pairs of a double well and a standard normal."""
+
+    grid = np.linspace(-3.2, 3.2, 641)
+    components = -double_well(grid), np.outer(grid, [1, 0]), np.array([0, 1])
+
+    def draw_block(self, n, rng):
+        cells = rng.choice(self.grid, n, p=softmax(self.components[0]))
+        return np.column_stack([cells + rng.uniform(-0.005, 0.005, n), rng.standard_normal(n)])
+
+    def block_potential(self, x):
+        return double_well(x[:, 0]) + x[:, 1] ** 2 / 2
+
+    def block_gradient(self, x):
+        a = x[:, 0]
+        return np.column_stack([a * (12 - 4 * a * a) + 0.5, -x[:, 1]])
+
+
+class Funnel(Product):
+    """Neal's, in ten dimensions."""
+
+    grid, first = np.linspace(-15, 15, 1501), np.eye(10)[0]
+    components = -(grid**2) / 18, np.outer(grid, first), np.outer(np.exp(grid), 1 - first)
+    block_potential = staticmethod(funnel(10).potential)
+
+    def draw_block(self, n, rng):
+        x = rng.standard_normal((n, 10))
+        return np.column_stack([3 * x[:, 0], x[:, 1:] * np.exp(1.5 * x[:, :1])])
+
+    def block_gradient(self, x):
+        pulls = np.exp(-x[:, :1]) * x[:, 1:]
+        return np.column_stack([(pulls * x[:, 1:]).sum(axis=1) / 2 - x[:, 0] / 9 - 4.5, -pulls])
+
+
+def tilted_score(distribution, v, u, sigma):
+    """Give the score under exp(v·x), which only moves the query."""
+    moved = v * sigma**2 / np.sqrt(1 - sigma**2)
+    return distribution.score(u + moved, sigma) + moved / sigma**2
 
 
 DISTRIBUTIONS = {

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -87,6 +88,10 @@ class Backend(ABC, Generic[D]):
     def rows(self, argument: str) -> HasRows:
         """Give the second interface, for an argument that needs it."""
         raise ValueError(f"{argument} is about the rows of samples, and this model has none")
+
+    def calling(self) -> AbstractContextManager[Any]:
+        """Give a context for all the batches of one call, which may warn as it ends."""
+        return nullcontext()
 
     def at_once(self, u: Array, sigma: Any, alpha: Any, fields: Wanted) -> Fields | None:
         """Answer a whole call from its unchecked arguments, if its route can."""

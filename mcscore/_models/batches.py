@@ -92,11 +92,12 @@ def answer(
         u = np.broadcast_to(u, batch + event)
     u = u.reshape(size, backend.d)
     flat = [a if a.ndim == 0 else np.broadcast_to(a, batch).ravel() for a in each.values()]
-    for part in _parts(backend, size, width):
-        points = np.ascontiguousarray(u[part], np.float64)
-        sigma, alpha, *limits = (a[part] if a.ndim else np.full(len(points), a) for a in flat)
-        queries = Queries(points, sigma, alpha, allowed and Allowed(*limits))
-        out.fill((size,), part, backend.estimate(queries, fields) | {"sigma": queries.sigma})
+    with backend.calling():
+        for part in _parts(backend, size, width):
+            points = np.ascontiguousarray(u[part], np.float64)
+            sigma, alpha, *limits = (a[part] if a.ndim else np.full(len(points), a) for a in flat)
+            queries = Queries(points, sigma, alpha, allowed and Allowed(*limits))
+            out.fill((size,), part, backend.estimate(queries, fields) | {"sigma": queries.sigma})
     return out.fields()
 
 
@@ -113,11 +114,14 @@ def derivative(
     """Multiply vectors by a field's Jacobian in u, at queries that have been answered."""
     out = np.empty((sigma.size, backend.d))
     arrays = [*(a.reshape(out.shape) for a in (u, denoised, vectors)), sigma.ravel(), alpha.ravel()]
-    for part in _parts(backend, len(out), backend.width(sigma, ["derivative"])):
-        points, centers, some, sigmas, alphas = (np.array(a[part], order="C") for a in arrays)
-        with np.errstate(all="ignore"):  # loss scaling passes infinite vectors on purpose
-            found = backend.derivative(Queries(points, sigmas, alphas), centers, some, transposed)
-        out[part] = found[field]
+    with backend.calling():
+        for part in _parts(backend, len(out), backend.width(sigma, ["derivative"])):
+            points, centers, some, sigmas, alphas = (np.array(a[part], order="C") for a in arrays)
+            with np.errstate(all="ignore"):  # loss scaling passes infinite vectors on purpose
+                found = backend.derivative(
+                    Queries(points, sigmas, alphas), centers, some, transposed
+                )
+            out[part] = found[field]
     return out.reshape(u.shape)
 
 
@@ -157,7 +161,7 @@ def sweep(
     def write(group: Array, queries: slice, some: slice, found: Fields) -> None:
         out.fill(flat, (group[some], queries), found)
 
-    with progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
+    with backend.calling(), progress_bar(progress, "Sweeping", math.prod(shape)) as advance:
         for some, longest, line in groups:
             tilt_ess[some], evaluate = backend.prepare_sweep(tilts.select(some), line)
             for part in _in_blocks(flat[1], longest):

@@ -26,6 +26,8 @@ from .mixture.queries import MixtureBackend
 from .mixture.rotations import check_size
 from .mixture.smoothing import fit_mixture
 from .model import ScoreModel, model_on
+from .potential.model import PotentialModel
+from .potential.start import Start
 from .stein import failing_coordinates
 
 # A fit to more samples than this, or to more products of their coordinates, would gain little
@@ -113,6 +115,58 @@ class SampleModel(ScoreModel):
         mixture = fitted(fit, self._at_hand(subset), backend.sums.threads)
         labels = backend.labels._replace(rows=None)
         return model_on(GaussianMixture, MixtureBackend(mixture, labels, rescaled=backend.rescaled))
+
+    def with_potential(
+        self,
+        potential: Callable[[Array], Any],
+        grad_potential: Callable[[Array], Any] | None = None,
+        *,
+        draws: int = 1024,
+        rng: Seed = 0,
+    ) -> PotentialModel:
+        """Give the model of exp(−V) itself, which makes fresh importance draws for each query.
+
+        This model must be untilted and roughly follow exp(−V). It only guides the draws, so the
+        result is accurate at any σ and under any tilt.
+
+        Parameters
+        ----------
+        potential : callable
+            V, from shape (m,) + event to (m,). It may be ``+inf`` outside the support.
+        grad_potential : callable, optional
+            ∇V, from shape (m,) + event to the same. It makes the error far smaller at small σ.
+        draws : int
+            For each query, rounded up to a multiple of 32. A query draws again if few count.
+        rng : int or numpy.random.Generator, optional
+            It fixes the draws, so the same query always has the same answer.
+
+        Returns
+        -------
+        ScoreModel
+            With no rows. It also has ``log_evidence``, which is log ∫exp(−V), and
+            ``log_evidence_stderr``. A call warns if some queries have too few draws that count.
+
+        Warns
+        -----
+        ReliabilityWarning
+            If this model is far from exp(−V).
+
+        Raises
+        ------
+        ValueError
+            If V gives NaN or a wrong shape, or is a log density, or ``grad_potential`` is not its
+            gradient.
+
+        Examples
+        --------
+        >>> p = mcscore.ScoreEstimator(np.random.default_rng(0).standard_normal(2000))
+        >>> t = p.with_potential(lambda x: x**2 / 2, lambda x: x)
+        >>> t.tilt(v=20).score([19.0, 22.0], 0.01, alpha=1).round(3)  # about 20 − u
+        array([ 1., -2.])
+        """
+        start = Start(self._backend, potential, grad_potential, draws, rng)
+        x, shares, _ = _thinned(self._backend.distribution, start.rng)
+        return start.from_samples(x, shares, self._backend.sums.threads)
 
     def _at_hand(self, subset: Callable[[], tuple[Array, ...]]) -> WeightedSamples:
         """Give samples for a fit's diagnostics, which last as long as it does."""

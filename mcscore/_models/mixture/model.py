@@ -1,13 +1,14 @@
 """Gaussian mixtures, for which everything has a closed form."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._runtime.memory import read_only
-from ..._runtime.types import Array
+from ..._runtime.types import Array, Seed
 from ..._validation.alignment import Labels
 from ..._validation.checks import (
     as_log_weights,
@@ -18,6 +19,8 @@ from ..._validation.checks import (
 )
 from ..._validation.labels import check_names
 from ..model import ScoreModel
+from ..potential.model import PotentialModel
+from ..potential.start import Start
 from .distribution import TiltedMixture, components_of
 from .queries import MixtureBackend
 from .rotations import Rotations, check_size, principal_root
@@ -101,6 +104,29 @@ class GaussianMixture(ScoreModel):
     def weights(self) -> Array:
         """Their weights, which add up to 1, with the tilt included; read-only, shape (K,)."""
         return read_only(np.exp(self._backend.distribution.components.log_weights))
+
+    def with_potential(
+        self,
+        potential: Callable[[Array], Any],
+        grad_potential: Callable[[Array], Any] | None = None,
+        *,
+        draws: int = 1024,
+        rng: Seed = 0,
+    ) -> PotentialModel:
+        """Give the model of exp(−V) itself, with this mixture as the guide of its draws.
+
+        The mixture must be untilted and roughly follow exp(−V), as a Laplace approximation may.
+        The arguments and the result are as for `ScoreEstimator.with_potential`.
+
+        Examples
+        --------
+        >>> g = mcscore.GaussianMixture([0.0], variances=[3.0])
+        >>> t = g.with_potential(lambda x: 2 * np.logaddexp(x / 2, -x / 2))  # the logistic
+        >>> abs(round(t.log_evidence, 1))
+        0.0
+        """
+        start = Start(self._backend, potential, grad_potential, draws, rng)
+        return start.from_mixture(self._backend.distribution)
 
     def _facts(self) -> list[str]:
         return [f"components={len(self._backend.distribution.base.means)}"]

@@ -61,6 +61,16 @@ def fit_mixture(
     return None if fit is None else Mixture(fit.weights, fit.means, *Rotations.of_roots(fit.roots))
 
 
+def fit_one_mixture(
+    x: Array, shares: Array, most: int, rng: np.random.Generator, threads: int | None
+) -> Mixture:
+    """As `fit_mixture`, with no average: one fit of the best size, which is at most ``most``."""
+    rows = Rows(x, shares / shares.sum(), np.zeros(len(x), bool))
+    by_em = partial(_fit_by_em, rng=rng, threads=threads, progress=False, alone=most)
+    fit = _part(rows, 1, None, partial(_fit_far_apart, fit_bulk=by_em, rng=rng))
+    return Mixture(fit.weights, fit.means, *Rotations.of_roots(fit.roots))
+
+
 def _fit_far_apart(
     rows: Rows, size: int | None, fit_bulk: _Way, rng: np.random.Generator
 ) -> Fit | None:
@@ -142,8 +152,14 @@ def _joined(parts: list[Fit], thin: list[bool], rng: np.random.Generator) -> Fit
 
 
 def _fit_by_em(
-    rows: Rows, size: int | None, rng: np.random.Generator, threads: int | None, progress: bool
+    rows: Rows,
+    size: int | None,
+    rng: np.random.Generator,
+    threads: int | None,
+    progress: bool,
+    alone: int | None = None,
 ) -> Fit | None:
+    """With no ``size``, average fits around the best, or make one of at most ``alone``."""
     distinct = distinct_rows(rows)
     x, shares, atoms = distinct.rows
     center, root, whitener, white = _whiten(x, shares)
@@ -152,7 +168,7 @@ def _fit_by_em(
     # A value on a grid stands for its whole cell, so no component may be narrower than that.
     floor = whitener.T * (distinct.steps**2 / 12) @ whitener
     fitter = partial(_fitter, white, distinct, floor, cluster_metric(white, root))
-    most = min(MOST_NUMBERS // x.shape[1] ** 2, len(white))
+    most = min(MOST_NUMBERS // x.shape[1] ** 2, len(white), alone or len(white))
     with progress_bar(progress, "Fitting", 1) as advance:
         if size is None:
             held, tick = _held_out(distinct, white), partial(advance, 0.01)
@@ -160,7 +176,7 @@ def _fit_by_em(
             if best == 1:
                 advance(1)
                 return None
-            sizes = _sizes_around(best, most)
+            sizes = [best] if alone else _sizes_around(best, most)
         else:
             sizes = [min(size, max(np.sum(~atoms) // FEWEST_ROWS + np.sum(atoms), 1))]
         check_size(sum(sizes), x.shape[1])

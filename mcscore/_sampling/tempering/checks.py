@@ -80,16 +80,14 @@ def mismatch(path: Path, x: Array, size: float, rng: np.random.Generator) -> str
         return ""
     before, after = (np.quantile(one, [0.1, 0.5, 0.9], axis=0) for one in (x, particles.x))
     low, middle, high = (after - before) / (before[2] - before[0] + 1e-100)
-    if _curves_down(path.potential, x, rng):
-        cause = "it may be a log density, which is minus a potential"
-    elif np.abs(middle).max() > np.abs(high - low).max():
-        cause = "their centre differs, so a tilt may be left in one of the two"
-    else:
-        cause = "their spread differs, so it may be in other units, or at another temperature"
-    return f"the samples do not follow exp(-potential), so nothing is trusted; {cause}"
+    if curves_down(path.potential, x, rng):
+        return "it may be a log density, which is minus a potential"
+    if np.abs(middle).max() > np.abs(high - low).max():
+        return "their centre differs, so a tilt may be left in one of the two"
+    return "their spread differs, so it may be in other units, or at another temperature"
 
 
-def _curves_down(potential: Potential, x: Array, rng: np.random.Generator) -> bool:
+def curves_down(potential: Potential, x: Array, rng: np.random.Generator) -> bool:
     """Say whether V is concave on average. Over its own density it is convex: E ΔV = E|∇V|²."""
     steps = 0.1 * (x - rng.permutation(x))
     bends = potential.value(x + steps) + potential.value(x - steps) - 2 * potential.value(x)

@@ -51,8 +51,32 @@ class Path(ABC):
         """Give its gradient, at points inside the support."""
 
 
-class FromWide(Path):
-    """q^(1 − β)·exp(−βV), where q is a wide, heavy-tailed and normalised Student's t."""
+class FromDensity(Path):
+    """q^(1 − β)·exp(−βV), for a normalised q."""
+
+    @abstractmethod
+    def start_energy(self, x: Array) -> Array:
+        """Give −log q."""
+
+    @abstractmethod
+    def start_gradient(self, x: Array) -> Array:
+        """Give its gradient."""
+
+    def gain(self, particles: Particles) -> Array:
+        return self.start_energy(particles.x) - particles.potential
+
+    def energy(self, particles: Particles, beta: float) -> Array:
+        if beta == 1:
+            return particles.potential.copy()
+        return (1 - beta) * self.start_energy(particles.x) + beta * particles.potential
+
+    def energy_gradient(self, x: Array, beta: float) -> Array:
+        gradient = beta * self.potential.gradient(x)
+        return gradient if beta == 1 else (1 - beta) * self.start_gradient(x) + gradient
+
+
+class FromWide(FromDensity):
+    """Starts from a wide, heavy-tailed Student's t."""
 
     def __init__(self, potential: Potential, initial: Any) -> None:
         (d,) = potential.event_shape
@@ -63,22 +87,14 @@ class FromWide(Path):
         z = rng.standard_normal((n, len(self.center)))
         return self.center + self.scale * z / np.sqrt(rng.chisquare(_FREEDOM, (n, 1)) / _FREEDOM)
 
-    def gain(self, particles: Particles) -> Array:
-        return self._start_energy(particles.x) - particles.potential
-
-    def energy(self, particles: Particles, beta: float) -> Array:
-        if beta == 1:
-            return particles.potential.copy()
-        return (1 - beta) * self._start_energy(particles.x) + beta * particles.potential
-
-    def energy_gradient(self, x: Array, beta: float) -> Array:
-        z = (x - self.center) / self.scale
-        pull = (_FREEDOM + z.shape[1]) / (_FREEDOM + np.einsum("ij,ij->i", z, z))
-        return (1 - beta) * pull[:, None] * z / self.scale + beta * self.potential.gradient(x)
-
-    def _start_energy(self, x: Array) -> Array:
+    def start_energy(self, x: Array) -> Array:
         squares = np.square(gaps := x - self.center, out=gaps) @ self.scale**-2.0
         return 0.5 * (_FREEDOM + x.shape[1]) * np.log1p(squares / _FREEDOM) - self._log_peak
+
+    def start_gradient(self, x: Array) -> Array:
+        z = (x - self.center) / self.scale
+        pull = (_FREEDOM + z.shape[1]) / (_FREEDOM + np.einsum("ij,ij->i", z, z))
+        return pull[:, None] * z / self.scale
 
 
 class BetweenTilts(Path):

@@ -1,0 +1,1 @@
+"""Fresh importance draws for each query, and their weighted moments."""

@@ -1,0 +1,275 @@
+"""exp(−V) under a tilt and without noise: its guide, its integral, and weighted draws from it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._runtime.memo import Memo, Result
+from ..._runtime.threads import even_slices
+from ..._runtime.types import Array
+from ..._sampling.tempering.evidence import Evidence, along_path, by_bridge
+from ..._sampling.tempering.smc import Run, Stage
+from ..._sums.local import LocalSums
+from ..._sums.store import Shard
+from ..._tilts.observation import Observation
+from ..._tilts.origin import Origin
+from ..._tilts.summary import weights_suffice
+from ..._tilts.tilts import TiltMoments, Tilts, linear
+from ..._tilts.verdicts import LARGEST_K
+from ..._tilts.weighted import WeightedSamples
+from ..arguments import resolve_settings, weighted_store
+from ..mixture.distribution import normalize
+from .guide import FromGuide, Guide
+from .target import Target
+
+# The potential is given about this many numbers at once.
+BATCH_NUMBERS = 2**18
+# Draws that judge a guide, and particles that are tempered for a new one.
+_TRIAL, _PARTICLES = 4096, 4000
+# A tilted guide serves if its divergence from the target is within this factor and this much more.
+_WORSE, _SLACK = 1.2, 0.15
+# A batch of weighted draws: how many, in at most how many numbers.
+_FRESH, _FRESH_NUMBERS = 2**16, 2**22
+# Batches are drawn until they have this ESS. If they cannot reach the least, tempering pays.
+_WANTED_ESS, _LEAST_ESS, _MOST_BATCHES = 10_000, 2000, 16
+# The points of the support that are kept, and the most guides, integrals and sets of those.
+_INSIDE, _REMEMBERED = 512, 400
+
+
+class Weighted(NamedTuple):
+    """Draws from a target, and its integral."""
+
+    samples: WeightedSamples
+    evidence: Evidence
+
+
+@dataclass(frozen=True, eq=False)
+class TiltedPotential:
+    """A `Distribution`. All that it works out depends on its target and seed alone."""
+
+    target: Target
+    first: Guide  # of exp(−V) itself
+    divergence: float  # of exp(−V) from that
+    seed: int
+    by_tilt: Memo = field(default_factory=Memo)  # which all tilts share
+    memo: Memo = field(default_factory=Memo, init=False)
+
+    @classmethod
+    def of(cls, target: Target, guide: Guide, rough: bool, seed: int) -> "TiltedPotential":
+        """Start from an untilted target. A ``rough`` guide is replaced by a better one."""
+        start = cls(target, guide, 0, seed)
+        guide = start._refitted() if rough else guide
+        return cls(target, guide, start._divergence(guide), seed)
+
+    @property
+    def v(self) -> Array:
+        return self.target.v
+
+    @property
+    def s(self) -> float:
+        return self.target.s
+
+    @property
+    def box(self) -> Array:
+        return self.weighted.samples.box
+
+    @property
+    def samples(self) -> None:
+        """Each tilt has draws of its own."""
+        return None
+
+    @property
+    def guide(self) -> Guide:
+        return self.first if self._is_plain else self._once("guide", self._tilted_guide)
+
+    @property
+    def weighted(self) -> Weighted:
+        return self.memo.once(Weighted, self._weighted)
+
+    @property
+    def integral(self) -> tuple[Evidence, tuple[int, ...]]:
+        """The target's, and any coordinates that did not mix. It keeps no draws."""
+
+        def find() -> tuple[Evidence, tuple[int, ...]]:
+            samples, evidence = self.memo.get(Weighted) or self._weighted()
+            return evidence, samples.origin.slow
+
+        return self._once("integral", find)
+
+    @property
+    def inside(self) -> Array:
+        """Some points of the support."""
+
+        def find() -> Array:
+            x, logs = self._draws(self.guide, _TRIAL)
+            return x[np.flatnonzero(logs > -np.inf)[:_INSIDE]]
+
+        return self._once("inside", find)
+
+    @property
+    def _is_plain(self) -> bool:
+        return not (self.s or self.v.any() or self.target.observations)
+
+    def _once(self, name: str, make: Callable[[], Result]) -> Result:
+        """Remember something small, also for the next time that this tilt is asked for."""
+        if len(self.by_tilt) > _REMEMBERED:
+            self.by_tilt.clear()
+        key = name, self.v.tobytes(), self.s
+        return self.memo.once(name, lambda: self.by_tilt.once(key, make))
+
+    def plain(self) -> "TiltedPotential":
+        """Give exp(−V) itself."""
+        target = Target(self.target.potential, self.target.center, np.zeros(len(self.v)))
+        return self if self._is_plain else replace(self, target=target, by_tilt=Memo())
+
+    def tilted(self, v: Array | float, s: float) -> "TiltedPotential":
+        if not (s or np.any(v)):
+            return self
+        return replace(self, target=self.target._replace(v=self.v + v, s=float(self.s + s)))
+
+    def fitted(self, fixed: Array) -> "TiltedPotential":
+        return self
+
+    def observed(self, observation: Observation) -> "TiltedPotential":
+        observations = (*self.target.observations, observation)
+        return replace(self, target=self.target._replace(observations=observations), by_tilt=Memo())
+
+    def moments(self, v: Array | float = 0, covariance: Array | None = None) -> TiltMoments:
+        return self.weighted.samples.moments(v, covariance)
+
+    def misfits(self, tilts: Tilts) -> Array:
+        return np.zeros(len(tilts.s), bool)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Resample from new draws, enough that few points repeat."""
+        samples = self.weighted.samples
+        if 10 * n <= (ess := samples.untilted_ess()) or samples.origin.chains:
+            return samples.draw(n, rng)
+        parts = even_slices(n, int(ess / 10))
+        return np.vstack([self._resampled(part.stop - part.start, rng) for part in parts])
+
+    def _resampled(self, n: int, rng: np.random.Generator) -> Array:
+        x, logs = self._draws(self.guide, self._fresh_count(), rng)
+        return x[rng.choice(len(x), n, p=np.exp(normalize(logs)[0]))]
+
+    def describe(
+        self, tilts: Tilts, last: int | None, levels: Array, baseline: int | None = None
+    ) -> dict[str, Array]:
+        """Reweigh this distribution's draws for the tilts near it, and draw anew for the rest."""
+        samples = self.weighted.samples
+        out = samples.describe(tilts, last, levels, baseline)
+        far = (out["ess"] < samples.untilted_ess() / 2) & (tilts.v.any(axis=1) | (tilts.s > 0))
+        if not (far := far | ~weights_suffice(samples, out["ess"], out["pareto_k"])).any():
+            return out
+        out = {name: np.array(array) for name, array in out.items()}
+        for t in np.flatnonzero(far):
+            for name, row in self._describe_anew(tilts.v[t], tilts.s[t], levels).items():
+                out[name][t] = row[0]
+        if baseline is not None:
+            apart = (far | far[baseline]) & (np.arange(len(far)) != baseline)
+            for name in ("", "log_normalizer_"):
+                errors = out[f"{name}stderr"]
+                out[f"{name}change_stderr"][apart] = np.hypot(errors[apart], errors[baseline])
+        return out
+
+    def _describe_anew(self, v: Array, s: float, levels: Array) -> dict[str, Array]:
+        (samples, evidence), own = self.tilted(v, s).weighted, self.weighted.evidence
+        out = samples.describe(linear(len(v)), None, levels)
+        if not (s or v.any()):
+            return out
+        added = self.target._replace(v=v, s=s)
+        rise, center = evidence.log - own.log, self.target.center
+        expected = added.log_tilt(out["mean"]) - s / 2 * np.square(out["std"]).sum()
+        return out | {
+            "log_normalizer": np.array([rise + center @ (v - s / 2 * center)]),
+            "log_normalizer_stderr": np.array([math.hypot(evidence.stderr, own.stderr)]),
+            "kl": np.maximum(expected - rise, 0),
+        }
+
+    def _rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, purpose])
+
+    def _draws(
+        self, guide: Guide, n: int, rng: np.random.Generator | None = None
+    ) -> tuple[Array, Array]:
+        """Give draws from a guide, and the logs of the target over its density."""
+        x, logs = guide.draw(n, rng or self._rng(n)), np.empty(n)
+        for part in even_slices(n, BATCH_NUMBERS // len(self.v)):
+            logs[part] = -self.target.value(x[part]) - guide.noiseless(x[part])["log_density"]
+        return x, logs
+
+    def _divergence(self, guide: Guide) -> float:
+        """Estimate KL(target ‖ guide), which is at most log(_TRIAL)."""
+        logs = self._draws(guide, _TRIAL)[1]
+        if not len(logs := logs[logs > -np.inf]):
+            return math.log(_TRIAL)
+        logs = normalize(logs)[0]
+        return math.log(_TRIAL) + np.exp(logs) @ logs
+
+    def _tilted_guide(self) -> Guide:
+        """Tilt the fit, if that serves. It is only good where its samples were."""
+        fit = self.first.fit
+        for observation in self.target.observations:
+            fit = fit.observed(observation)
+        guide = Guide.around(fit.tilted(self.v, self.s))
+        bound = min(_WORSE * self.divergence + _SLACK, self.divergence + 1)
+        return guide if self._divergence(guide) <= bound else self._refitted()
+
+    def _refitted(self) -> Guide:
+        x = self._temper(self.first, self._rng(0))[1].particles.x
+        return Guide.fitted(x, np.ones(len(x)), self._rng(1), self.first.whole.threads)
+
+    def _temper(self, guide: Guide, rng: np.random.Generator) -> tuple[Run, Stage]:
+        path, count = FromGuide(guide, self.target), max(_PARTICLES, 20 * len(self.v))
+        run = Run(path, 1, rng)
+        for stage in run.stages(path.evaluate(guide.draw(count, rng))):
+            last = stage
+        return run, last
+
+    def _fresh_count(self) -> int:
+        return max(min(_FRESH, _FRESH_NUMBERS // len(self.v)), _TRIAL)
+
+    def _weighted(self) -> Weighted:
+        return self._by_importance() or self._by_tempering()
+
+    def _by_importance(self) -> Weighted | None:
+        """Draw batches from the guide, if that gives enough weight and a light tail."""
+        rng, count = self._rng(3), self._fresh_count()
+        x, logs = self._draws(self.guide, count, rng)
+        if (ess := _ess(logs)) * _MOST_BATCHES < _LEAST_ESS:
+            return None
+        batches, top = min(math.ceil(_WANTED_ESS / ess), _MOST_BATCHES), logs.max()
+        # Under this log weight a draw is kept only by chance, and raised to it, to bound memory.
+        least = np.sort(logs)[-(count // batches)]
+        every, kept = [], []
+        for batch in range(batches):
+            x, logs = self._draws(self.guide, count, rng) if batch else (x, logs)
+            rows = logs > least - rng.standard_exponential(count)
+            every.append(logs)
+            kept.append((x[rows], np.maximum(logs[rows], least) - top))
+        logs, (x, raised) = np.concatenate(every), map(np.concatenate, zip(*kept, strict=True))
+        samples = self._held(x, raised, Origin(independent=True))
+        if (ess := _ess(logs)) < _LEAST_ESS or samples.diagnose(linear(len(self.v)))[1] > LARGEST_K:
+            return None
+        log_mean = float(normalize(logs)[1]) - math.log(len(logs))
+        return Weighted(samples, Evidence(log_mean, math.sqrt(max(1 / ess - 1 / len(logs), 0))))
+
+    def _by_tempering(self) -> Weighted:
+        run, last = self._temper(self.guide, rng := self._rng(2))
+        origin, x = Origin.of_particles(len(last.particles.x), run.settle(last)), last.particles.x
+        evidence = by_bridge(self.target.as_potential(), last.particles, rng) or along_path(
+            last.log_evidences
+        )
+        return Weighted(self._held(x, np.zeros(len(x)), origin), evidence)
+
+    def _held(self, x: Array, logs: Array, origin: Origin) -> WeightedSamples:
+        settings = resolve_settings(*x.shape, False, "dense", None, "float64")
+        shard = Shard(*weighted_store(x, None, logs, (1, 0), False), self.first.whole.threads)
+        return WeightedSamples.of(LocalSums(shard, settings), len(x), origin)
+
+
+def _ess(logs: Array) -> float:
+    return float(1 / np.exp(2 * normalize(logs)[0]).sum()) if logs.max() > -np.inf else 0.0

@@ -1,0 +1,64 @@
+"""Gathers what a call has to warn of, however many batches, tilts or steps it has."""
+
+import inspect
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from ..._runtime.types import Array
+from ..._tilts.summary import warn
+
+# Under this ESS, a query's errors are themselves too noisy to believe.
+FEWEST_DRAWS = 30
+
+
+@dataclass
+class Doubts:
+    """Those of one call."""
+
+    queries: int = 0
+    scarce: int = 0
+    least: float = math.inf
+    others: dict[str, None] = field(default_factory=dict)  # in order, and each once
+
+    def count(self, ess: Array) -> None:
+        self.queries += len(ess)
+        self.scarce += int((ess < FEWEST_DRAWS).sum())
+        self.least = min(self.least, ess.min(initial=math.inf))
+
+    def causes(self) -> list[str]:
+        which = f"{self.scarce:,} of {self.queries:,} queries put"
+        cause = (
+            f"{which if self.queries > 1 else 'the query puts'} the weight on too few draws to "
+            f"trust the result or its error (ESS down to {self.least:.0f}; evaluate gives each "
+            "query's); give with_potential more draws or a grad_potential, or write the potential "
+            "in variables that are nearer to Gaussian"
+        )
+        return [cause] * bool(self.scarce) + list(self.others)
+
+
+_OPEN: ContextVar[Doubts | None] = ContextVar("doubts", default=None)
+
+
+@contextmanager
+def gathering() -> Iterator[Doubts]:
+    """Give the call's record. The outermost of these gives one warning as it ends."""
+    if (doubts := _OPEN.get()) is not None:
+        yield doubts
+        return
+    token = _OPEN.set(doubts := Doubts())
+    try:
+        yield doubts
+    finally:
+        _OPEN.reset(token)
+    if causes := doubts.causes():
+        warn(causes, depth=_depth_of_caller())
+
+
+def _depth_of_caller() -> int:
+    frame, depth = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("mcscore.", "contextlib")):
+        frame, depth = frame.f_back, depth + 1
+    return depth
