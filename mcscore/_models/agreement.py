@@ -33,7 +33,7 @@ def disagreement(
     # A chain may be slow in its place, in its distance from the middle, or only in V.
     marks = np.column_stack([x, np.abs(x - np.median(x[chosen], axis=0)), values])
     path = BetweenTilts(target, np.array([samples.v] * 2), np.full(2, samples.s), x[chosen])
-    cause = mismatch(path, x[chosen], _independent_size(backend, marks), rng)
+    cause = mismatch(path, path.evaluate(x[chosen]), _independent_size(backend, marks), rng)
     return cause and f"the samples do not follow exp(-potential), so nothing is trusted; {cause}"
 
 

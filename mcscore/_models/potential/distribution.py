@@ -10,8 +10,7 @@ import numpy as np
 from ..._runtime.memo import Memo, Result
 from ..._runtime.threads import even_slices
 from ..._runtime.types import Array
-from ..._sampling.tempering.evidence import Evidence, along_path, by_bridge
-from ..._sampling.tempering.smc import Run, Stage
+from ..._sampling.tempering.evidence import Evidence, along_path, bridged, by_bridge
 from ..._sums.local import LocalSums
 from ..._sums.store import Shard
 from ..._tilts.observation import Observation
@@ -22,19 +21,23 @@ from ..._tilts.verdicts import LARGEST_K
 from ..._tilts.weighted import WeightedSamples
 from ..arguments import resolve_settings, weighted_store
 from ..mixture.distribution import normalize
-from .guide import FromGuide, Guide
-from .target import Target
+from .guide import Guide
+from .target import Support, Target
+from .tempering import refitted, temper
+from .witnesses import Witnesses
 
-# The potential is given about this many numbers at once.
-BATCH_NUMBERS = 2**18
-# Draws that judge a guide, and particles that are tempered for a new one.
-_TRIAL, _PARTICLES = 4096, 4000
-# A tilted guide serves if its divergence from the target is within this factor and this much more.
-_WORSE, _SLACK = 1.2, 0.15
+# Draws that judge a guide.
+_TRIAL = 4096
+# A tilted guide serves if its divergence from the target is larger by at most this share, and this.
+_WORSE, _SLACK = 0.2, 0.15
 # A batch of weighted draws: how many, in at most how many numbers.
 _FRESH, _FRESH_NUMBERS = 2**16, 2**22
 # Batches are drawn until they have this ESS. If they cannot reach the least, tempering pays.
 _WANTED_ESS, _LEAST_ESS, _MOST_BATCHES = 10_000, 2000, 16
+# Tempering also takes over if a batch misses this share of exp(−V).
+_MOST_MISSED = 0.015
+# A wall matters if this share of the guide lies beyond it.
+_OUTSIDE = 0.005
 # The points of the support that are kept, and the most guides, integrals and sets of those.
 _INSIDE, _REMEMBERED = 512, 400
 
@@ -51,18 +54,10 @@ class TiltedPotential:
     """A `Distribution`. All that it works out depends on its target and seed alone."""
 
     target: Target
-    first: Guide  # of exp(−V) itself
-    divergence: float  # of exp(−V) from that
+    witnesses: Witnesses  # of exp(−V) itself, with its guide
     seed: int
     by_tilt: Memo = field(default_factory=Memo)  # which all tilts share
     memo: Memo = field(default_factory=Memo, init=False)
-
-    @classmethod
-    def of(cls, target: Target, guide: Guide, rough: bool, seed: int) -> "TiltedPotential":
-        """Start from an untilted target. A ``rough`` guide is replaced by a better one."""
-        start = cls(target, guide, 0, seed)
-        guide = start._refitted() if rough else guide
-        return cls(target, guide, start._divergence(guide), seed)
 
     @property
     def v(self) -> Array:
@@ -83,7 +78,7 @@ class TiltedPotential:
 
     @property
     def guide(self) -> Guide:
-        return self.first if self._is_plain else self._once("guide", self._tilted_guide)
+        return self.witnesses.guide if self._is_plain else self._once("guide", self._tilted_guide)
 
     @property
     def weighted(self) -> Weighted:
@@ -100,14 +95,13 @@ class TiltedPotential:
         return self._once("integral", find)
 
     @property
-    def inside(self) -> Array:
-        """Some points of the support."""
+    def support(self) -> Support:
+        def find() -> Support:
+            x, logs = self._draws(_TRIAL, self._rng(0))
+            inside = np.flatnonzero(logs > -np.inf)
+            return Support(x[inside[:_INSIDE]], len(inside) < (1 - _OUTSIDE) * _TRIAL)
 
-        def find() -> Array:
-            x, logs = self._draws(self.guide, _TRIAL)
-            return x[np.flatnonzero(logs > -np.inf)[:_INSIDE]]
-
-        return self._once("inside", find)
+        return self._once("support", find)
 
     @property
     def _is_plain(self) -> bool:
@@ -122,7 +116,7 @@ class TiltedPotential:
 
     def plain(self) -> "TiltedPotential":
         """Give exp(−V) itself."""
-        target = Target(self.target.potential, self.target.center, np.zeros(len(self.v)))
+        target = self.witnesses.target
         return self if self._is_plain else replace(self, target=target, by_tilt=Memo())
 
     def tilted(self, v: Array | float, s: float) -> "TiltedPotential":
@@ -152,7 +146,7 @@ class TiltedPotential:
         return np.vstack([self._resampled(part.stop - part.start, rng) for part in parts])
 
     def _resampled(self, n: int, rng: np.random.Generator) -> Array:
-        x, logs = self._draws(self.guide, self._fresh_count(), rng)
+        x, logs = self._draws(self._fresh_count(), rng)
         return x[rng.choice(len(x), n, p=np.exp(normalize(logs)[0]))]
 
     def describe(
@@ -192,42 +186,26 @@ class TiltedPotential:
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])
 
-    def _draws(
-        self, guide: Guide, n: int, rng: np.random.Generator | None = None
-    ) -> tuple[Array, Array]:
-        """Give draws from a guide, and the logs of the target over its density."""
-        x, logs = guide.draw(n, rng or self._rng(n)), np.empty(n)
-        for part in even_slices(n, BATCH_NUMBERS // len(self.v)):
-            logs[part] = -self.target.value(x[part]) - guide.noiseless(x[part])["log_density"]
-        return x, logs
-
-    def _divergence(self, guide: Guide) -> float:
-        """Estimate KL(target ‖ guide), which is at most log(_TRIAL)."""
-        logs = self._draws(guide, _TRIAL)[1]
-        if not len(logs := logs[logs > -np.inf]):
-            return math.log(_TRIAL)
-        logs = normalize(logs)[0]
-        return math.log(_TRIAL) + np.exp(logs) @ logs
+    def _draws(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Give draws from the guide, and their log weights."""
+        x = self.guide.draw(n, rng)
+        return x, self.guide.log_weights(self.target, x)
 
     def _tilted_guide(self) -> Guide:
         """Tilt the fit, if that serves. It is only good where its samples were."""
-        fit = self.first.fit
+        first, plain = self.witnesses.guide, self.witnesses.target
+        fit = first.fit
         for observation in self.target.observations:
             fit = fit.observed(observation)
         guide = Guide.around(fit.tilted(self.v, self.s))
-        bound = min(_WORSE * self.divergence + _SLACK, self.divergence + 1)
-        return guide if self._divergence(guide) <= bound else self._refitted()
+        usual = self.by_tilt.once("usual", lambda: divergence(plain, first, self._rng(0)))
+        if divergence(self.target, guide, self._rng(0)) <= usual + min(_WORSE * usual + _SLACK, 1):
+            return guide
+        return refitted(self._start(first), self.target, self._rng(1))[0]
 
-    def _refitted(self) -> Guide:
-        x = self._temper(self.first, self._rng(0))[1].particles.x
-        return Guide.fitted(x, np.ones(len(x)), self._rng(1), self.first.whole.threads)
-
-    def _temper(self, guide: Guide, rng: np.random.Generator) -> tuple[Run, Stage]:
-        path, count = FromGuide(guide, self.target), max(_PARTICLES, 20 * len(self.v))
-        run = Run(path, 1, rng)
-        for stage in run.stages(path.evaluate(guide.draw(count, rng))):
-            last = stage
-        return run, last
+    def _start(self, guide: Guide) -> Guide:
+        """Give a start for tempering. Each move pays for every component, even of a poor fit."""
+        return guide.coarse() if self.witnesses.heavier_than(_TRIAL) > 0.5 else guide
 
     def _fresh_count(self) -> int:
         return max(min(_FRESH, _FRESH_NUMBERS // len(self.v)), _TRIAL)
@@ -238,7 +216,9 @@ class TiltedPotential:
     def _by_importance(self) -> Weighted | None:
         """Draw batches from the guide, if that gives enough weight and a light tail."""
         rng, count = self._rng(3), self._fresh_count()
-        x, logs = self._draws(self.guide, count, rng)
+        if self.witnesses.heavier_than(count // 4) > _MOST_MISSED:
+            return None
+        x, logs = self._draws(count, rng)
         if (ess := _ess(logs)) * _MOST_BATCHES < _LEAST_ESS:
             return None
         batches, top = min(math.ceil(_WANTED_ESS / ess), _MOST_BATCHES), logs.max()
@@ -246,7 +226,7 @@ class TiltedPotential:
         least = np.sort(logs)[-(count // batches)]
         every, kept = [], []
         for batch in range(batches):
-            x, logs = self._draws(self.guide, count, rng) if batch else (x, logs)
+            x, logs = self._draws(count, rng) if batch else (x, logs)
             rows = logs > least - rng.standard_exponential(count)
             every.append(logs)
             kept.append((x[rows], np.maximum(logs[rows], least) - top))
@@ -258,18 +238,33 @@ class TiltedPotential:
         return Weighted(samples, Evidence(log_mean, math.sqrt(max(1 / ess - 1 / len(logs), 0))))
 
     def _by_tempering(self) -> Weighted:
-        run, last = self._temper(self.guide, rng := self._rng(2))
+        run, last = temper(self._start(self.guide), self.target, rng := self._rng(2))
         origin, x = Origin.of_particles(len(last.particles.x), run.settle(last)), last.particles.x
-        evidence = by_bridge(self.target.as_potential(), last.particles, rng) or along_path(
-            last.log_evidences
+        own, drawn = (
+            self.guide.log_weights(self.target, x),
+            self._draws(self._fresh_count(), rng)[1],
+        )
+        evidence = (
+            bridged(own, drawn)
+            or by_bridge(self.target.as_potential(), last.particles, rng)
+            or along_path(last.log_evidences)
         )
         return Weighted(self._held(x, np.zeros(len(x)), origin), evidence)
 
     def _held(self, x: Array, logs: Array, origin: Origin) -> WeightedSamples:
         settings = resolve_settings(*x.shape, False, "dense", None, "float64")
-        shard = Shard(*weighted_store(x, None, logs, (1, 0), False), self.first.whole.threads)
+        shard = Shard(*weighted_store(x, None, logs, (1, 0), False), self.guide.whole.threads)
         return WeightedSamples.of(LocalSums(shard, settings), len(x), origin)
 
 
 def _ess(logs: Array) -> float:
     return float(1 / np.exp(2 * normalize(logs)[0]).sum()) if logs.max() > -np.inf else 0.0
+
+
+def divergence(target: Target, guide: Guide, rng: np.random.Generator) -> float:
+    """Estimate KL(target ‖ guide), up to the log of the draws that it takes."""
+    logs = guide.log_weights(target, guide.draw(_TRIAL, rng))
+    if not len(logs := logs[logs > -np.inf]):
+        return math.inf
+    logs = normalize(logs)[0]
+    return math.log(_TRIAL) + np.exp(logs) @ logs

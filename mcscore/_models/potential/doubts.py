@@ -21,20 +21,25 @@ class Doubts:
     queries: int = 0
     scarce: int = 0
     least: float = math.inf
+    missed: float = 0
     others: dict[str, None] = field(default_factory=dict)  # in order, and each once
 
-    def count(self, ess: Array) -> None:
+    def count(self, ess: Array, missed: Array) -> None:
+        """Take some queries' ESS, and the share of the mass that their draws are likely to miss."""
         self.queries += len(ess)
-        self.scarce += int((ess < FEWEST_DRAWS).sum())
+        self.scarce += int(((ess < FEWEST_DRAWS) | (missed > 0)).sum())
         self.least = min(self.least, ess.min(initial=math.inf))
+        self.missed = max(self.missed, missed.max(initial=0))
 
     def causes(self) -> list[str]:
         which = f"{self.scarce:,} of {self.queries:,} queries put"
+        signs = [f"ESS down to {self.least:.0f}"] * bool(self.least < FEWEST_DRAWS)
+        if self.missed:
+            signs.append(f"the draws miss {self.missed:.0%} of the mass or more")
         cause = (
             f"{which if self.queries > 1 else 'the query puts'} the weight on too few draws to "
-            f"trust the result or its error (ESS down to {self.least:.0f}; evaluate gives each "
-            "query's); give with_potential more draws or a grad_potential, or write the potential "
-            "in variables that are nearer to Gaussian"
+            f"trust the result or its error ({'; '.join(signs)}); give with_potential more draws "
+            "or more samples, or write the potential in variables that are nearer to Gaussian"
         )
         return [cause] * bool(self.scarce) + list(self.others)
 

@@ -1,20 +1,20 @@
 """A mixture that is near a target, with wide components that cover what it misses."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..._kernels.mixture.queries import Components
+from ..._runtime.threads import even_slices
 from ..._runtime.types import Array
-from ..._sampling.tempering.path import FromDensity
 from ..._validation.alignment import Labels
 from ..backend import Fields, Queries
 from ..mixture.distribution import TiltedMixture, components_of
 from ..mixture.queries import MixtureBackend
 from ..mixture.rotations import Rotations, check_size
 from ..mixture.smoothing import fit_one_mixture
-from .target import Target
+from .target import BATCH_NUMBERS, Target
 
 # Each costs a matrix product for every draw.
 MOST_COMPONENTS = 64
@@ -87,27 +87,27 @@ class Guide:
         """The least deviation of any component in any direction."""
         return math.sqrt(self.components.variances.min())
 
+    def coarse(self) -> "Guide":
+        """Give the guide of one Gaussian, with the fit's mean and covariance."""
+        _, means, variances = self.components
+        base = Components(np.zeros(1), means[-1:], variances[-1:] / _WIDTHS[-1])
+        rotation = Rotations(len(self.center), self.roots[-1:, : len(self.center)])
+        return self.around(replace(self.whole, base=base, rotations=rotation))
+
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         return self.whole.draw(n, rng)
 
-    def noiseless(self, x: Array) -> Fields:
-        """Give the log density and the score at points (m, d)."""
-        queries = Queries(x, np.zeros(len(x)), np.ones(len(x)))
+    def answer(self, queries: Queries) -> Fields:
+        """Give the log density and the score."""
         return MixtureBackend(self.whole, Labels(self.center.shape)).estimate(queries, {})
 
+    def noiseless(self, x: Array) -> Fields:
+        return self.answer(Queries(x, np.zeros(len(x)), np.ones(len(x))))
 
-class FromGuide(FromDensity):
-    """Tempers from a guide to a target."""
-
-    def __init__(self, guide: Guide, target: Target) -> None:
-        super().__init__(target.as_potential(), guide.center, guide.spread)
-        self._guide = guide
-
-    def start_energy(self, x: Array) -> Array:
-        return -self._guide.noiseless(x)["log_density"]
-
-    def start_gradient(self, x: Array) -> Array:
-        return -self._guide.noiseless(x)["score"]
+    def log_weights(self, target: Target, x: Array) -> Array:
+        """Give the log of a target over this density, at points (m, d)."""
+        parts = (x[part] for part in even_slices(len(x), BATCH_NUMBERS // x.shape[1]))
+        return -np.concatenate([target.value(p) + self.noiseless(p)["log_density"] for p in parts])
 
 
 def in_fours(array: Array, fill: float = 0, axis: int = 1) -> Array:

@@ -16,10 +16,11 @@ from ..._tilts.summary import unmixed
 from ..._tilts.tilts import Tilts
 from ..._validation.checks import first_offender
 from ..backend import ERROR_FIELDS, Backend, Fields, Queries, Sweeper, Wanted, Writer
-from .distribution import BATCH_NUMBERS, TiltedPotential
+from .distribution import TiltedPotential
 from .doubts import gathering
 from .refits import ROUNDS, Sampler
 from .rounds import normal_numbers
+from .target import BATCH_NUMBERS
 
 # Under these shares of the finest scale, σ/α changes a value or a derivative less than rounding.
 _LEAST_NOISE, _LEAST_FOR_DERIVATIVE = 1e-7, 1e-4
@@ -83,7 +84,7 @@ class PotentialBackend(Backend[TiltedPotential]):
         with gathering() as doubts:
             for answer, rows in work:
                 found = answer(source, queries.select(rows), fields)
-                doubts.count(found["ess"])
+                doubts.count(found["ess"], found["missed"])
                 for name in out.keys() & found.keys():
                     out[name][rows] = found[name]
             if "log_density" in out:
@@ -99,11 +100,15 @@ class PotentialBackend(Backend[TiltedPotential]):
         quiet = sigma < alpha * guide.spread
         anchor = np.where(quiet, u / np.where(alpha > 0, alpha, 1), guide.center)
         miss, gain = np.where(quiet, 0, u - alpha * anchor) / sigma, alpha / sigma
-        sampler = Sampler(source.target, guide, source.inside, self._normals(), self.draws)
+        sampler = Sampler(source.target, guide, source.support, self._normals(), self.draws)
         noise = Exponents(anchor, gain * miss, gain[:, 0] ** 2)
         found = sampler.posteriors(noise, "covariance" in fields or "variance" in fields)
         denoised, variance = anchor + found.mean, np.einsum("mii->mi", found.covariance)
-        stderr = found.stderr + _ROUNDING * np.abs(denoised) + _SUMS_ROUNDING * np.sqrt(variance)
+        with np.errstate(divide="ignore"):  # a tilt only moves the query, and lowers its noise
+            level = (noise.curvature + source.s) ** -0.5
+        missed = source.witnesses.missed(level, sampler.normals, self.draws)
+        unseen = np.maximum(missed, _SUMS_ROUNDING)[:, None] * np.sqrt(variance)
+        stderr = np.hypot(found.stderr, unseen) + _ROUNDING * np.abs(denoised)
         log_noise = -0.5 * np.square(miss).sum(axis=1)
         log_noise -= self.d * np.log(sigma[:, 0] * math.sqrt(2 * math.pi))
         narrowed = np.square(given / sigma)
@@ -113,6 +118,7 @@ class PotentialBackend(Backend[TiltedPotential]):
             "score": (gain * found.mean - miss) / sigma,
             "log_density": found.log_total + source.target.log_tilt(anchor) + log_noise,
             "ess": found.ess,
+            "missed": missed,
             "variance": variance * narrowed,
             "covariance": found.covariance * narrowed[..., None],
         } | dict(zip(ERROR_FIELDS, (stderr, score_stderr), strict=True))
@@ -131,7 +137,7 @@ def _noiseless(source: TiltedPotential, queries: Queries, fields: Collection[str
     """Answer at σ = 0, where the errors and the spread are 0."""
     alpha, target = queries.alpha[:, None], source.target
     x = queries.u / alpha
-    out = {"denoised": x, "ess": np.full(len(x), np.inf)}
+    out = {"denoised": x, "ess": np.full(len(x), np.inf), "missed": np.zeros(len(x))}
     values = target.value(x)
     if "score" in fields:
         if (outside := values == np.inf).any():

@@ -10,12 +10,12 @@ from ..._runtime.types import Array
 from .guide import WIDE_WEIGHTS, Guide
 from .proposals import Proposals, posteriors, with_gaussians
 from .rounds import Posteriors, Round, draw_round, has_slopes, pooled, regress
-from .target import Target
+from .target import Support, Target
 
 # The most rounds, and the most for a query that is no longer finding more weight.
 ROUNDS, _PATIENT_ROUNDS = 14, 6
 # A query draws again under this share of a round. It goes on under the second.
-_GOOD, _FAIR = 1 / 3, 1 / 8
+GOOD, _FAIR = 1 / 3, 1 / 8
 # With gradients it also wants this ESS for each slope.
 _FOR_EACH_SLOPE = 3
 # A round is progress if it raises the weights' power by this factor, or their log total by 1.
@@ -31,7 +31,7 @@ class Sampler(NamedTuple):
 
     target: Target
     guide: Guide
-    inside: Array  # (m, d): some points of the support
+    support: Support
     normals: Array  # (ROUNDS, d, N)
     draws: int
 
@@ -45,12 +45,15 @@ class Sampler(NamedTuple):
         drawn = draw_round(target, mixtures, self.normals[0], exponents, threads)
         found, smooth = drawn.moments(threads), drawn.smooth.copy()
         goal = np.maximum(_FAIR * n, smooth * min(_FOR_EACH_SLOPE * len(target.v), 0.9 * n))
-        if len(rows := np.flatnonzero(poor := found.ess < np.maximum(goal, _GOOD * n))):
+        rows = np.flatnonzero(poor := found.ess < np.maximum(goal, GOOD * n))
+        if len(rows) and len(self.normals) > 1:
             self._improve(found, smooth, goal, rows, first, drawn.select(rows))
         out = regress(found, smooth, len(target.v), n)
         # A mode too unlikely for any draws is missed, and no spread among them shows that.
         missed = chances * (mixtures.counts == 0) * ~poor[:, None]
         out.stderr[:] += (missed[:, None] @ np.abs(first.centers() - out.mean[:, None]))[:, 0]
+        if self.support.walled:  # a wall just past the last draw moves the mean by about this
+            out.stderr[:] += np.sqrt(np.einsum("mii->mi", out.covariance)) / n
         if covariance and (even := ~smooth & ~poor & (found.ess > _EVEN * n)).any():
             # With nearly even weights, the draws' own sampling error is most of the error.
             shares = mixtures.counts[even] / n
@@ -122,7 +125,7 @@ class Sampler(NamedTuple):
             means[rows], roots[rows] = _newton(Moments(*(field[rows] for field in found)))
         for row in np.flatnonzero(found.ess == 0):  # every draw was outside the support
             anchor, slope, curvature = (field[row] for field in drawn.exponents)
-            gaps = self.inside - anchor
+            gaps = self.support.points - anchor
             means[row] = gaps[(gaps * (slope - curvature / 2 * gaps)).sum(axis=1).argmax()]
         return means, roots
 

@@ -15,11 +15,13 @@ from ..._validation.checks import check_result_size, whole_number
 from ..backend import Backend
 from ..mixture.distribution import TiltedMixture
 from ..model import model_on
-from .distribution import TiltedPotential
+from .distribution import TiltedPotential, divergence
 from .guide import MOST_COMPONENTS, Guide
 from .model import PotentialModel
 from .queries import PotentialBackend
 from .target import Target
+from .tempering import refitted
+from .witnesses import Witnesses
 
 # The points that are checked, and drawn for a fit to a large mixture.
 _CHECKED, _DRAWN = 4000, 20_000
@@ -60,8 +62,8 @@ class Start:
         )
         # In order, so that the copies of a row are neighbours, as the moves' fits need.
         chosen = np.sort(self.rng.choice(len(x), self._checked_count(), p=shares / shares.sum()))
-        cause = self._check(x[chosen], size)
-        return self._model(self._source(guide, bool(cause) or size < _FEW))
+        cause, moved = self._check(x[chosen], size)
+        return self._model(guide, None if cause or size < _FEW else moved)
 
     def from_mixture(self, mixture: TiltedMixture) -> PotentialModel:
         """Take a mixture, which is fitted again if it has too many components."""
@@ -71,17 +73,18 @@ class Start:
         else:
             x = mixture.draw(_DRAWN, self.rng)
             guide = Guide.fitted(x, np.ones(len(x)), self.rng, mixture.threads)
-        cause = self._check(mixture.draw(self._checked_count(), self.rng), math.inf)
-        source = self._source(guide, bool(cause))
-        return self._model(
-            source if cause or source.divergence < _ROUGH else self._source(guide, True)
-        )
+        cause, moved = self._check(mixture.draw(self._checked_count(), self.rng), math.inf)
+        rough = cause or divergence(self._target(guide), guide, self.rng) > _ROUGH
+        return self._model(guide, None if rough else moved)
 
     def _checked_count(self) -> int:
         return max(_CHECKED, 8 * (self._backend.d + 1))
 
-    def _check(self, x: Array, size: float) -> str:
-        """Refuse a wrong gradient or sign. Warn if the points are far from exp(−V), and say why."""
+    def _check(self, x: Array, size: float) -> tuple[str, Array]:
+        """Refuse a wrong gradient or sign, and warn if the points are far from exp(−V).
+
+        Give the cause of that, and the points after moves that keep exp(−V).
+        """
         potential, rng = self._potential, self.rng
         inside = x[potential.value(x) < np.inf]
         if len(inside) < max(len(x) / 20, 4 * (x.shape[1] + 1)):
@@ -96,17 +99,22 @@ class Start:
             )
         check_gradient(potential, rng.permutation(inside), rng)
         path = BetweenTilts(potential, np.zeros((2, x.shape[1])), np.zeros(2), inside)
-        if cause := mismatch(path, inside, min(size, _NEAR), rng):
+        particles = path.evaluate(inside)
+        if cause := mismatch(path, particles, min(size, _NEAR), rng):
             text = "the model's draws do not follow exp(-potential), which the result describes"
             warn([f"{text}; {cause}"], depth=5)
-        return cause
+        return cause, particles.x
 
-    def _source(self, guide: Guide, rough: bool) -> TiltedPotential:
-        target = Target(self._potential, guide.center, np.zeros(self._backend.d))
-        return TiltedPotential.of(target, guide, rough, int(self.rng.integers(2**63)))
+    def _target(self, guide: Guide) -> Target:
+        return Target(self._potential, guide.center, np.zeros(self._backend.d))
 
-    def _model(self, source: TiltedPotential) -> PotentialModel:
-        old = self._backend
+    def _model(self, guide: Guide, points: Array | None) -> PotentialModel:
+        """Take a guide and points of exp(−V). Without those, tempering finds both anew."""
+        if points is None:
+            guide, points = refitted(guide, self._target(guide), self.rng)
+        target, old = self._target(guide), self._backend
+        witnesses = Witnesses.of(target, guide, points, self.rng)
+        source = TiltedPotential(target, witnesses, int(self.rng.integers(2**63)))
         labels = old.labels._replace(rows=None)
         backend = PotentialBackend(source, labels, None, old.dtype, old.rescaled, draws=self._draws)
         return model_on(PotentialModel, backend)

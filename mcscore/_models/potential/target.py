@@ -8,6 +8,16 @@ from ..._runtime.types import Array
 from ..._sampling.tempering.potential import Potential
 from ..._tilts.observation import Observation
 
+# The potential is given about this many numbers at once.
+BATCH_NUMBERS = 2**18
+
+
+class Support(NamedTuple):
+    """What is known of where a target is finite."""
+
+    points: Array  # (m, d), inside it
+    walled: bool  # whether it ends near the target's mass
+
 
 class Target(NamedTuple):
     """exp(−V(x) + v·x − s|x|²/2), times the observations' likelihoods."""

@@ -7,7 +7,7 @@ import numpy as np
 from ..._runtime.types import Array
 from .memory import Memory
 from .moves import Mover
-from .path import Path
+from .path import Particles, Path
 from .potential import Potential
 
 # A gradient is tried at this many points, with each of these steps, in the points' spreads.
@@ -64,13 +64,13 @@ def values_inside(potential: Potential, x: Array) -> Array:
     return values
 
 
-def mismatch(path: Path, x: Array, size: float, rng: np.random.Generator) -> str:
-    """Say why draws x (m, d) seem not to follow the start of a path, or give "" if they do.
+def mismatch(path: Path, particles: Particles, size: float, rng: np.random.Generator) -> str:
+    """Move draws, and say why they seem not to have followed the start of a path, or give "".
 
     Moves that keep that density would leave them where they are, to within their errors. ``size``
     is the number of independent samples that the draws' source is worth, and may be infinite.
     """
-    particles = path.evaluate(x.copy())
+    x = particles.x.copy()
     memory, mover = Memory(particles), Mover(path, rng)
     # Moves that are shaped by few samples push those samples inward. A second round undoes that.
     for _ in range(2):

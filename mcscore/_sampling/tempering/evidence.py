@@ -38,14 +38,19 @@ def by_bridge(
     This is Bennett's acceptance ratio. Unlike the weights along a path, it counts the mass that
     only the last moves found.
     """
+    fit = CrossFitted(np.clip(particles.x, *np.quantile(particles.x, _BULK, axis=0)), rng)
+    fresh = fit.draw(rng)
+    own = -particles.potential - fit.log_density(particles.x)
+    return bridged(own, -potential.value(fresh) - fit.log_density(fresh))
+
+
+def bridged(own: Array, drawn: Array) -> Evidence | None:
+    """Take the log of exp(−V) over a density, at settled particles and at draws from that."""
     from scipy.optimize import brentq
     from scipy.special import expit
 
-    fit = CrossFitted(np.clip(particles.x, *np.quantile(particles.x, _BULK, axis=0)), rng)
-    fresh = fit.draw(rng)
-    # The log of exp(−V) over the fit's density, at the particles and at the draws.
-    own = -particles.potential - fit.log_density(particles.x)
-    drawn = -potential.value(fresh) - fit.log_density(fresh)
+    shift = math.log(len(drawn) / len(own))
+    own, drawn = own - shift, drawn - shift
 
     def imbalance(log_z: float) -> float:
         return expit(log_z - own).sum() - expit(drawn - log_z).sum()
