@@ -39,7 +39,7 @@ class Distribution(Protocol):
 
     @property
     def samples(self) -> WeightedSamples | None:
-        """The samples that its reliability rests on, or None if it is exact."""
+        """The samples that its reliability rests on, or None if it is exact or judges itself."""
 
     def tilted(self: Self, v: Array | float, s: float) -> Self:
         """Add a tilt, sharing all that has been built."""
@@ -114,7 +114,8 @@ def summarize(
         for name, array in out.items():
             array[part] = found[name].reshape(-1, *tails[name])[: part.stop - part.start]
     out["failed"][misfit := misfits(source, used)] |= FAILED["misfit"]
-    mixed = samples is None or not (samples.origin.slow or samples.origin.mismatch)
+    astray = out["failed"].reshape(count, k) & (FAILED["unmixed"] | FAILED["mismatch"])
+    mixed = ~astray.any(axis=1)
     out["reliable"] = weights_suffice(samples, out["ess"], out["pareto_k"]) & ~misfit & mixed
     out["trusted"] = out["failed"] == 0
     if np.isnan(out["r_hat"]).all():

@@ -85,12 +85,12 @@ class TiltedPotential:
         return self.memo.once(Weighted, self._weighted)
 
     @property
-    def integral(self) -> tuple[Evidence, tuple[int, ...]]:
-        """The target's, and any coordinates that did not mix. It keeps no draws."""
+    def integral(self) -> tuple[Evidence, bool]:
+        """The target's, and whether any particles behind it mixed. It keeps no draws."""
 
-        def find() -> tuple[Evidence, tuple[int, ...]]:
+        def find() -> tuple[Evidence, bool]:
             samples, evidence = self.memo.get(Weighted) or self._weighted()
-            return evidence, samples.origin.slow
+            return evidence, not samples.origin.slow
 
         return self._once("integral", find)
 
@@ -109,10 +109,13 @@ class TiltedPotential:
 
     def _once(self, name: str, make: Callable[[], Result]) -> Result:
         """Remember something small, also for the next time that this tilt is asked for."""
-        if len(self.by_tilt) > _REMEMBERED:
+        if len(self.by_tilt) > min(_REMEMBERED, _FRESH_NUMBERS / self.witnesses.guide.roots.size):
             self.by_tilt.clear()
         key = name, self.v.tobytes(), self.s
-        return self.memo.once(name, lambda: self.by_tilt.once(key, make))
+        # Another thread may clear it at any time, so it is read only once.
+        return self.memo.once(
+            name, lambda: self.by_tilt.get(key) or self.by_tilt.setdefault(key, make())
+        )
 
     def plain(self) -> "TiltedPotential":
         """Give exp(−V) itself."""
@@ -198,7 +201,7 @@ class TiltedPotential:
         for observation in self.target.observations:
             fit = fit.observed(observation)
         guide = Guide.around(fit.tilted(self.v, self.s))
-        usual = self.by_tilt.once("usual", lambda: divergence(plain, first, self._rng(0)))
+        usual = divergence(plain, first, self._rng(0))
         if divergence(self.target, guide, self._rng(0)) <= usual + min(_WORSE * usual + _SLACK, 1):
             return guide
         return refitted(self._start(first), self.target, self._rng(1))[0]
@@ -252,8 +255,8 @@ class TiltedPotential:
         return Weighted(self._held(x, np.zeros(len(x)), origin), evidence)
 
     def _held(self, x: Array, logs: Array, origin: Origin) -> WeightedSamples:
-        settings = resolve_settings(*x.shape, False, "dense", None, "float64")
-        shard = Shard(*weighted_store(x, None, logs, (1, 0), False), self.guide.whole.threads)
+        settings = resolve_settings(len(x), len(self.v), False, "dense", None, "float64")
+        shard = Shard(*weighted_store(x, None, logs, (1.0, 0.0), False), self.guide.whole.threads)
         return WeightedSamples.of(LocalSums(shard, settings), len(x), origin)
 
 

@@ -5,13 +5,18 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ..._runtime.types import Array
 from ..._tilts.summary import warn
 
 # Under this ESS, a query's errors are themselves too noisy to believe.
-FEWEST_DRAWS = 30
+_FEWEST_DRAWS = 30
+UNMIXED = (
+    "the particles that were tempered to the distribution have not mixed, so its moments, draws "
+    "and evidence may be far off; check that exp(-potential) has a finite integral under the tilt, "
+    "or write the potential in variables that depend less on each other"
+)
 
 
 @dataclass
@@ -22,18 +27,18 @@ class Doubts:
     scarce: int = 0
     least: float = math.inf
     missed: float = 0
-    others: dict[str, None] = field(default_factory=dict)  # in order, and each once
+    unmixed: bool = False
 
     def count(self, ess: Array, missed: Array) -> None:
         """Take some queries' ESS, and the share of the mass that their draws are likely to miss."""
         self.queries += len(ess)
-        self.scarce += int(((ess < FEWEST_DRAWS) | (missed > 0)).sum())
+        self.scarce += int(((ess < _FEWEST_DRAWS) | (missed > 0)).sum())
         self.least = min(self.least, ess.min(initial=math.inf))
         self.missed = max(self.missed, missed.max(initial=0))
 
     def causes(self) -> list[str]:
         which = f"{self.scarce:,} of {self.queries:,} queries put"
-        signs = [f"ESS down to {self.least:.0f}"] * bool(self.least < FEWEST_DRAWS)
+        signs = [f"ESS down to {self.least:.0f}"] * bool(self.least < _FEWEST_DRAWS)
         if self.missed:
             signs.append(f"the draws miss {self.missed:.0%} of the mass or more")
         cause = (
@@ -41,7 +46,7 @@ class Doubts:
             f"trust the result or its error ({'; '.join(signs)}); give with_potential more draws "
             "or more samples, or write the potential in variables that are nearer to Gaussian"
         )
-        return [cause] * bool(self.scarce) + list(self.others)
+        return [cause] * bool(self.scarce) + [UNMIXED] * self.unmixed
 
 
 _OPEN: ContextVar[Doubts | None] = ContextVar("doubts", default=None)

@@ -5,13 +5,17 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._runtime.types import Array, Seed, Tensor
 from ..._tilts.mean_matching import solve_for_mean
-from ..._tilts.summary import unmixed, warn
+from ..._tilts.summary import warn
+from ..._tilts.verdicts import FAILED
 from ..._validation.checks import as_real, check_finite
-from ..model import Named, ScoreModel
-from .doubts import gathering
+from ..model import Named, Ratios, ScoreModel
+from ..results import TiltSummary
+from ..summaries import summary_of
+from .doubts import UNMIXED, gathering
 from .queries import PotentialBackend
 
 # A search for a mean moves it by this many deviations at a time, and at most so many times.
@@ -35,8 +39,8 @@ class PotentialModel(ScoreModel):
 
     def _evidence(self) -> tuple[float, float]:
         source = self._backend.distribution
-        evidence, slow = self._backend.shared.once("evidence", lambda: source.plain().integral)
-        warn([unmixed(slow, self.names)] if slow else [], depth=4)
+        evidence, mixed = self._backend.shared.once("evidence", lambda: source.plain().integral)
+        warn([] if mixed else [UNMIXED], depth=4)
         return evidence
 
     @wraps(ScoreModel.sample)
@@ -44,6 +48,22 @@ class PotentialModel(ScoreModel):
         with gathering():
             self._doubt_draws()
             return super().sample(n, **options)
+
+    @wraps(ScoreModel.summary)
+    def summary(
+        self,
+        *,
+        v: Named = 0,
+        s: ArrayLike = 0,
+        of: Any = None,
+        log_ratio: Ratios | None = None,
+        quantiles: ArrayLike | None = None,
+        baseline: int | str | None = None,
+    ) -> TiltSummary:
+        found, faults = summary_of(self._backend, v, s, of, log_ratio, quantiles, baseline)
+        stuck = np.any(np.asarray(found.failed) & (FAILED["unmixed"] | FAILED["r_hat"]))
+        warn(faults + [UNMIXED] * bool(stuck))
+        return found
 
     @wraps(ScoreModel.draw)
     def draw(self, n: int, *, rng: Seed = None) -> Array:
@@ -71,7 +91,7 @@ class PotentialModel(ScoreModel):
             model = model.tilt(v.reshape(self.event_shape))
             if distance < _STRIDE / 3:
                 return model
-            if np.abs(room).min() < 1e-9 * np.abs(gap).max():
+            if (gap / room).max() > _MOST_STRIDES:
                 break
         raise ValueError(
             f"no tilt was found with the mean {np.array2string(goal, threshold=12)}; it must lie "
@@ -80,12 +100,11 @@ class PotentialModel(ScoreModel):
 
     def _doubt_draws(self) -> None:
         with gathering() as doubts:
-            if slow := self._backend.distribution.weighted.samples.origin.slow:
-                doubts.others[unmixed(slow, self.names)] = None
+            doubts.unmixed |= bool(self._backend.distribution.weighted.samples.origin.slow)
 
     def _facts(self) -> list[str]:
         gradient = self._backend.distribution.target.has_gradient
-        return [f"draws={self._backend.draws}", f"gradient={gradient}"]
+        return [f"draws={self._backend.normals.draws}", f"gradient={gradient}"]
 
     def _marginal(self, columns: list[int]) -> ScoreModel:
         raise ValueError(

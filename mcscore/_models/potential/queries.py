@@ -12,14 +12,13 @@ from ..._kernels.score.records import Exponents
 from ..._runtime.memo import Memo
 from ..._runtime.threads import even_slices
 from ..._runtime.types import Array
-from ..._tilts.summary import unmixed
 from ..._tilts.tilts import Tilts
 from ..._validation.checks import first_offender
 from ..backend import ERROR_FIELDS, Backend, Fields, Queries, Sweeper, Wanted, Writer
 from .distribution import TiltedPotential
 from .doubts import gathering
-from .refits import ROUNDS, Sampler
-from .rounds import normal_numbers
+from .normals import Normals
+from .refits import Sampler
 from .target import BATCH_NUMBERS
 
 # Under these shares of the finest scale, σ/α changes a value or a derivative less than rounding.
@@ -32,7 +31,7 @@ _ROUNDING, _SUMS_ROUNDING = 1e-15, 1e-12
 class PotentialBackend(Backend[TiltedPotential]):
     """The maths of a `PotentialModel`."""
 
-    draws: int = 0
+    normals: Normals = field(kw_only=True)
     shared: Memo = field(default_factory=Memo)  # by every tilt and observation
 
     def calling(self) -> AbstractContextManager[Any]:
@@ -78,7 +77,7 @@ class PotentialBackend(Backend[TiltedPotential]):
             name: np.zeros((count, *tails.get(name, (d,)))) for name in fields if name != "sigma"
         }
         noised, exact = np.flatnonzero(queries.sigma), np.flatnonzero(queries.sigma == 0)
-        longest = BATCH_NUMBERS // (d * self.draws)
+        longest = BATCH_NUMBERS // (d * self.normals.draws)
         work = [(self._noised, noised[part]) for part in even_slices(len(noised), longest)]
         work += [(_noiseless, exact)] * bool(len(exact))
         with gathering() as doubts:
@@ -88,9 +87,9 @@ class PotentialBackend(Backend[TiltedPotential]):
                 for name in out.keys() & found.keys():
                     out[name][rows] = found[name]
             if "log_density" in out:
-                evidence, slow = source.integral
+                evidence, mixed = source.integral
                 out["log_density"] -= evidence.log
-                doubts.others |= {unmixed(slow, self.labels.names): None} if slow else {}
+                doubts.unmixed |= not mixed
         return out
 
     def _noised(self, source: TiltedPotential, queries: Queries, fields: Collection[str]) -> Fields:
@@ -100,13 +99,13 @@ class PotentialBackend(Backend[TiltedPotential]):
         quiet = sigma < alpha * guide.spread
         anchor = np.where(quiet, u / np.where(alpha > 0, alpha, 1), guide.center)
         miss, gain = np.where(quiet, 0, u - alpha * anchor) / sigma, alpha / sigma
-        sampler = Sampler(source.target, guide, source.support, self._normals(), self.draws)
+        sampler = Sampler(source.target, guide, source.support, self.normals)
         noise = Exponents(anchor, gain * miss, gain[:, 0] ** 2)
         found = sampler.posteriors(noise, "covariance" in fields or "variance" in fields)
         denoised, variance = anchor + found.mean, np.einsum("mii->mi", found.covariance)
         with np.errstate(divide="ignore"):  # a tilt only moves the query, and lowers its noise
             level = (noise.curvature + source.s) ** -0.5
-        missed = source.witnesses.missed(level, sampler.normals, self.draws)
+        missed = source.witnesses.missed(level, self.normals)
         unseen = np.maximum(missed, _SUMS_ROUNDING)[:, None] * np.sqrt(variance)
         stderr = np.hypot(found.stderr, unseen) + _ROUNDING * np.abs(denoised)
         log_noise = -0.5 * np.square(miss).sum(axis=1)
@@ -122,15 +121,6 @@ class PotentialBackend(Backend[TiltedPotential]):
             "variance": variance * narrowed,
             "covariance": found.covariance * narrowed[..., None],
         } | dict(zip(ERROR_FIELDS, (stderr, score_stderr), strict=True))
-
-    def _normals(self) -> Array:
-        """Give each round's numbers, which every query and tilt shares."""
-
-        def make() -> Array:
-            rng = np.random.default_rng(self.distribution.seed)
-            return np.array([normal_numbers(self.draws, self.d, rng) for _ in range(ROUNDS)])
-
-        return self.shared.once("normals", make)
 
 
 def _noiseless(source: TiltedPotential, queries: Queries, fields: Collection[str]) -> Fields:

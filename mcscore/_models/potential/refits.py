@@ -8,20 +8,25 @@ from ..._kernels.potential.moments import Moments
 from ..._kernels.score.records import Exponents
 from ..._runtime.types import Array
 from .guide import WIDE_WEIGHTS, Guide
+from .normals import Normals
 from .proposals import Proposals, posteriors, with_gaussians
 from .rounds import Posteriors, Round, draw_round, has_slopes, pooled, regress
 from .target import Support, Target
 
 # The most rounds, and the most for a query that is no longer finding more weight.
-ROUNDS, _PATIENT_ROUNDS = 14, 6
+_ROUNDS, _PATIENT_ROUNDS = 14, 6
 # A query draws again under this share of a round. It goes on under the second.
-GOOD, _FAIR = 1 / 3, 1 / 8
+_GOOD, _FAIR = 1 / 3, 1 / 8
 # With gradients it also wants this ESS for each slope.
 _FOR_EACH_SLOPE = 3
 # A round is progress if it raises the weights' power by this factor, or their log total by 1.
 _PROGRESS = 1.3
 # Under this power, the draws are so far off that only their gradients can place the target.
 _ASTRAY = 0.3
+# Under this share of every deviation, σ/α is low. A query by a wall then multiplies its ESS.
+_QUIET, _BY_A_WALL = 0.4, 2.5
+# A wall is looked for this many deviations out, along each coordinate.
+_PROBED = 3.5
 # Weights are nearly even from this share of the draws.
 _EVEN = 0.95
 
@@ -32,8 +37,12 @@ class Sampler(NamedTuple):
     target: Target
     guide: Guide
     support: Support
-    normals: Array  # (ROUNDS, d, N)
-    draws: int
+    normals: Normals
+    rounds: int = _ROUNDS
+
+    @property
+    def draws(self) -> int:
+        return self.normals.draws
 
     def posteriors(self, noise: Exponents, covariance: bool) -> Posteriors:
         """Pool each query's rounds. Its covariance is rough unless that is asked for."""
@@ -42,24 +51,40 @@ class Sampler(NamedTuple):
         exponents = Exponents(noise.anchor, slope, noise.curvature + target.s)
         first, chances = posteriors(self.guide, noise)
         mixtures = first.mixtures(n)
-        drawn = draw_round(target, mixtures, self.normals[0], exponents, threads)
-        found, smooth = drawn.moments(threads), drawn.smooth.copy()
+        drawn = draw_round(target, mixtures, self.normals.of_round(1), exponents, threads)
+        found = drawn.moments(threads)
+        if self.support.walled:
+            drawn.walled[:] |= self._probe(found, noise.anchor)
+        smooth = drawn.smooth
         goal = np.maximum(_FAIR * n, smooth * min(_FOR_EACH_SLOPE * len(target.v), 0.9 * n))
-        rows = np.flatnonzero(poor := found.ess < np.maximum(goal, GOOD * n))
-        if len(rows) and len(self.normals) > 1:
+        poor = found.ess < np.maximum(goal, _GOOD * n)
+        # A wall undoes both the regression and the pairs, and low noise magnifies that.
+        quiet = noise.curvature * self.guide.spread.min() ** 2 > _QUIET**-2
+        goal = np.where(quiet & drawn.walled, np.maximum(goal, _BY_A_WALL * found.ess), goal)
+        rows = np.flatnonzero(poor := poor | (found.ess < goal))
+        if len(rows) and self.rounds > 1:
             self._improve(found, smooth, goal, rows, first, drawn.select(rows))
         out = regress(found, smooth, len(target.v), n)
         # A mode too unlikely for any draws is missed, and no spread among them shows that.
         missed = chances * (mixtures.counts == 0) * ~poor[:, None]
         out.stderr[:] += (missed[:, None] @ np.abs(first.centers() - out.mean[:, None]))[:, 0]
         if self.support.walled:  # a wall just past the last draw moves the mean by about this
-            out.stderr[:] += np.sqrt(np.einsum("mii->mi", out.covariance)) / n
+            out.stderr[:] += 3 * np.sqrt(np.einsum("mii->mi", out.covariance)) / n
         if covariance and (even := ~smooth & ~poor & (found.ess > _EVEN * n)).any():
             # With nearly even weights, the draws' own sampling error is most of the error.
             shares = mixtures.counts[even] / n
             known = first.select(even).covariances(shares)
             out.covariance[even] += known - drawn.select(even).unweighted(n, threads)
         return out
+
+    def _probe(self, found: Moments, anchor: Array) -> Array:
+        """Say where a wall is near. A guide that fits one well may have no draws beyond it."""
+        d = anchor.shape[1]
+        covariance = found.covariance[:, :d, :d]
+        steps = _PROBED * covariance / np.sqrt(np.einsum("mii->mi", covariance) + 1e-300)[..., None]
+        points = (anchor + found.mean[:, :d])[:, None] + np.hstack([steps, -steps])
+        values = self.target.potential.value(points.reshape(-1, d))
+        return (values == np.inf).reshape(len(anchor), -1).any(axis=1)
 
     def _improve(
         self,
@@ -76,7 +101,8 @@ class Sampler(NamedTuple):
         shares[:, : -len(WIDE_WEIGHTS)] *= 1e200  # so the wide components count only if alone
         shapes = some.covariances(shares / shares.sum(axis=1)[:, None])
         powers = self._powers(drawn)
-        for count, normals in enumerate(self.normals[1:], 2):
+        for count in range(2, self.rounds + 1):
+            normals = self.normals.of_round(count)
             means, roots = self._gaussians(drawn, powers, shapes)
             mixtures = with_gaussians(first.select(rows), means, roots).mixtures(self.draws)
             drawn = draw_round(self.target, mixtures, normals, drawn.exponents, threads)

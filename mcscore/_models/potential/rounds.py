@@ -6,22 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._kernels.potential.draws import Draws, Mixtures, draw, workspace
-from ..._kernels.potential.moments import PADDING, STRANDS, Moments, weigh
+from ..._kernels.potential.moments import STRANDS, Moments, weigh
 from ..._kernels.score.records import Exponents
 from ..._runtime.memory import aligned_zeros
 from ..._runtime.threads import run
 from ..._runtime.types import Array
-from ..._runtime.vector import LANES
+from .normals import BLOCKS
 from .target import Target
 
-# Two strands, of draws and their mirror images, make a block.
-_BLOCKS = STRANDS // 2
 # A correction of this many of the plain mean's errors shows that E[h] is not 0, as at a jump in V.
 _BROKEN = 8.0
 # From this share of the draws, the weights are even enough for their errors to be believed.
 _EVEN = 0.5
+# Keeps the regression solvable where h has a direction with no spread.
 _RIDGE = 1e-14
-_ALTERNATE = np.resize([1, 1, -1, -1], STRANDS) / (2 * math.sqrt(_BLOCKS))
+# Opposite signs for every other block, whose squares add up to 1.
+_ALTERNATE = np.resize([1, 1, -1, -1], STRANDS) / (2 * math.sqrt(BLOCKS))
 
 
 class Round(NamedTuple):
@@ -31,7 +31,12 @@ class Round(NamedTuple):
     offsets: Array
     logs: Array
     gradients: Array  # with no draws if there are none
-    smooth: Array  # (M,): whether there are gradients, and no wall is near
+    walled: Array  # (M,): whether V is infinite near the draws
+
+    @property
+    def smooth(self) -> Array:
+        """Say for which queries h has mean 0."""
+        return ~self.walled & bool(self.gradients.shape[1])
 
     def select(self, rows: Array) -> "Round":
         exponents = Exponents(*(field[rows] for field in self.exponents))
@@ -68,29 +73,6 @@ class Posteriors(NamedTuple):
     covariance: Array  # (M, d, d)
 
 
-def normal_numbers(draws: int, d: int, rng: np.random.Generator) -> Array:
-    """Give standard normal numbers (d, N), for a multiple of `STRANDS` draws.
-
-    They are Sobol' points beside their mirror images. A further coordinate puts them in order, so
-    that any run of them, which one component takes, is evenly spread too. So is each block.
-    """
-    from scipy.special import ndtri
-    from scipy.stats.qmc import Sobol  # which is slow to import
-
-    each = draws // STRANDS
-    points = Sobol(d + 1, seed=rng).random_base2(math.ceil(math.log2(each * _BLOCKS)))
-    blocks = (points + 2.0**-31).reshape(_BLOCKS, -1, d + 1)[:, :each]  # which is never 0
-    blocks = np.take_along_axis(blocks, blocks[..., :1].argsort(axis=1), axis=1)
-    normals = ndtri(blocks[..., 1:]).T.reshape(d, -1)
-    out = aligned_zeros((d, _padded(draws)))
-    out[:, :draws:2], out[:, 1:draws:2] = normals, -normals
-    return out
-
-
-def _padded(draws: int) -> int:
-    return math.ceil((draws + LANES) / PADDING) * PADDING
-
-
 def draw_round(
     target: Target, mixtures: Mixtures, normals: Array, exponents: Exponents, threads: int | None
 ) -> Round:
@@ -109,17 +91,16 @@ def draw_round(
     values = target.untilted_value(x).reshape(count, n)
     out.logs[:, :n] -= values
     inside, gradients = values < np.inf, np.empty((count, 0, d))
-    smooth = np.full(count, target.has_gradient)
-    if smooth.any() and inside.all():
+    # The widest component comes last, and a wall that only it reaches is too far to matter.
+    near = np.arange(n) < n - mixtures.counts[:, -1:]
+    walled = (near & ~inside).any(axis=1) | ((mixtures.counts[:, -1] > n / 2) & ~inside.all(axis=1))
+    if target.has_gradient and inside.all():
         gradients = np.ascontiguousarray(target.untilted_gradient(x)).reshape(count, n, d)
-    elif smooth.any():
-        # The widest component comes last, and a wall that only it reaches is too far to matter.
-        smooth = (inside | (np.arange(n) >= n - mixtures.counts[:, -1:])).all(axis=1)
-        smooth &= inside.any(axis=1)
+    elif target.has_gradient:
         gradients = np.zeros((count, n, d))
-        if (wanted := inside & smooth[:, None]).any():
+        if (wanted := inside & ~walled[:, None]).any():
             gradients[wanted] = target.untilted_gradient(out.points[wanted])
-    return Round(exponents, offsets, out.logs, gradients, smooth)
+    return Round(exponents, offsets, out.logs, gradients, walled)
 
 
 def regress(found: Moments, smooth: Array, d: int, draws: int) -> Posteriors:
@@ -180,4 +161,4 @@ def pooled(old: Moments, new: Moments) -> tuple[Moments, Array]:
 
 
 def _spread(blocks: Array) -> Array:
-    return np.sqrt(np.einsum("...i,...i->...", blocks, blocks) * _BLOCKS / (_BLOCKS - 1))
+    return np.sqrt(np.einsum("...i,...i->...", blocks, blocks) * BLOCKS / (BLOCKS - 1))

@@ -18,6 +18,7 @@ from ..model import model_on
 from .distribution import TiltedPotential, divergence
 from .guide import MOST_COMPONENTS, Guide
 from .model import PotentialModel
+from .normals import Normals
 from .queries import PotentialBackend
 from .target import Target
 from .tempering import refitted
@@ -115,6 +116,7 @@ class Start:
         target, old = self._target(guide), self._backend
         witnesses = Witnesses.of(target, guide, points, self.rng)
         source = TiltedPotential(target, witnesses, int(self.rng.integers(2**63)))
+        normals = Normals(self._draws, old.d, int(self.rng.integers(2**63)))
         labels = old.labels._replace(rows=None)
-        backend = PotentialBackend(source, labels, None, old.dtype, old.rescaled, draws=self._draws)
+        backend = PotentialBackend(source, labels, None, old.dtype, old.rescaled, normals=normals)
         return model_on(PotentialModel, backend)

@@ -9,7 +9,7 @@ from ..._sampling.tempering.potential import Potential
 from ..._tilts.observation import Observation
 
 # The potential is given about this many numbers at once.
-BATCH_NUMBERS = 2**18
+BATCH_NUMBERS = 2**17
 
 
 class Support(NamedTuple):

@@ -17,18 +17,22 @@ from ..._runtime.types import Array
 from ..backend import Queries
 from ..mixture.distribution import normalize
 from .guide import Guide
-from .refits import GOOD, Sampler
+from .normals import Normals
+from .refits import Sampler
 from .rounds import Posteriors
 from .target import BATCH_NUMBERS, Support, Target
 
 # A point is missed if it weighs this many times as much as a round. More rounds find lighter ones.
 _HEAVY = 8
+# It is reached after all if, under a later proposal, it weighs under this share of a round.
+_REACHED = 1 / 32
 # The points that are noised at a level, those that go through every round, and levels an octave.
 _NOISED, _FOLLOWED, _LEVELS = 600, 32, 2
 # From this many of the largest deviations, σ/α is as good as infinite. The least has a share too.
 _LOUD, _QUIET = 4.0, 0.25
 # Past this share of the mass that draws miss, that is more of the error than their spread is.
-MOST_MISSED = 0.025
+# Once that is so at high noise, a few missed points at any level show that it is so there too.
+_MOST_MISSED, _MOST_AT_A_LEVEL = 0.025, 0.004
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,19 +60,19 @@ class Witnesses:
         """Give the share of the target in which one point outweighs so many of the guide's."""
         return float(np.mean(self.logs - self.log_mean > math.log(draws)))
 
-    def missed(self, noise: Array, normals: Array, draws: int) -> Array:
+    def missed(self, noise: Array, normals: Normals) -> Array:
         """Give the usual share of X given u that is missed at each σ/α, or 0 if it is small."""
         # Less noise tells more of where a point is, so the draws miss less.
-        if (overall := self.heavier_than(_HEAVY * draws)) <= MOST_MISSED:
+        if (overall := self.heavier_than(_HEAVY * normals.draws)) <= _MOST_MISSED:
             return np.zeros(len(noise))
         out = np.where(noise < _LOUD * self.guide.spread.max(), 0, overall)
         rows = np.flatnonzero((out == 0) & (noise > _QUIET * self.guide.finest))
         levels = np.rint(_LEVELS * np.log2(noise[rows]))
-        sampler = Sampler(self.target, self.guide, Support(self.x, False), normals, draws)
+        sampler = Sampler(self.target, self.guide, Support(self.x, False), normals)
         for level in np.unique(levels):
             measure = partial(self._missed_at, 2 ** (level / _LEVELS), sampler)
-            out[rows[levels == level]] = self.memo.once((level, draws), measure)
-        return np.where(out > MOST_MISSED, out, 0)
+            out[rows[levels == level]] = self.memo.once(level, measure)
+        return np.where(out > _MOST_AT_A_LEVEL, out, 0)
 
     def _missed_at(self, sigma: float, sampler: Sampler) -> float:
         x, n = self.x[:_NOISED], sampler.draws
@@ -81,12 +85,21 @@ class Witnesses:
             found = [sampler.posteriors(noise, covariance=False) for noise in each]
             return Posteriors(*map(np.concatenate, zip(*found, strict=True)))
 
-        first = run(sampler._replace(normals=sampler.normals[:1]), u)
+        first = run(sampler._replace(rounds=1), u)
         own = self.guide.answer(Queries(u, np.full(count, sigma), np.ones(count)))["log_density"]
         log_means = first.log_total - d * math.log(sigma * math.sqrt(2 * math.pi)) - own
         missed = np.flatnonzero(self.logs[:count] - log_means > math.log(_HEAVY * n))
         if not len(some := missed[:_FOLLOWED]):
             return 0.0
-        # A query that notices, and then finds a Gaussian that fits, has missed nothing.
-        rescued = (first.ess[some] < GOOD * n) & (run(sampler, u[some]).ess >= GOOD * n)
-        return len(missed) / count * float(1 - rescued.mean())
+        # Later rounds draw from a Gaussian like the result, which may reach the point after all.
+        last, gaps = run(sampler, u[some]), x[some] - u[some]
+        logs = -self.target.value(x[some]) - np.square(gaps / sigma).sum(axis=1) / 2
+        logs -= _log_normal(gaps - last.mean, last.covariance) + last.log_total
+        return len(missed) / count * float(np.mean(~(logs < math.log(_REACHED * n))))
+
+
+def _log_normal(gaps: Array, covariances: Array) -> Array:
+    variances, axes = np.linalg.eigh(covariances)
+    variances = np.maximum(variances, 1e-16 * variances[:, -1:] + 1e-200)
+    squares = np.square((gaps[:, None] @ axes)[:, 0]) / variances
+    return -0.5 * (squares + np.log(2 * math.pi * variances)).sum(axis=1)
