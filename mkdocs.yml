@@ -13,6 +13,7 @@ nav:
       - Image sets: images.md
       - Posterior draws: posteriors.md
       - Which estimator?: smoothing.md
+      - A known potential: potentials.md
       - Far tilts: pooling.md
       - Sampling: sampling.md
       - PyTorch: pytorch.md

@@ -45,7 +45,7 @@ def main():
         exact = exact_score(u, sigma)
         errors.append([np.sqrt(np.mean((m.score(u, sigma) - exact) ** 2)) for m in models.values()])
         print(f"σ = {sigma}:", *(f"{error:.2g}" for error in errors[-1]))
-    tilted = t.tilt(TILT * np.eye(10)[0]).sample(5 * options.points, steps=20, rng=0)
+    tilted = t.tilt(TILT * np.eye(10)[0]).sample(5 * options.points, steps=25, rng=0)
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     left, right = figure.subplots(1, 2)
@@ -53,7 +53,7 @@ def main():
     left.set(title="Score error, d = 10", xlabel="σ", ylabel="root mean square")
     left.set_xticks(SIGMAS, map(str, SIGMAS))
     left.minorticks_off()
-    left.legend(frameon=False, loc="upper right", fontsize=9)
+    left.legend(frameon=False, loc="lower right", fontsize=9)
     bins = np.linspace(-3, 4, 71)
     right.hist(samples[:, 0], bins, density=True, color="C0", label="the samples")
     right.hist(tilted[:, 0], bins, density=True, color="C3", label=f"sampled under v = {TILT}")

@@ -18,6 +18,8 @@ from .target import BATCH_NUMBERS, Target
 
 # Each costs a matrix product for every draw.
 MOST_COMPONENTS = 64
+# A size with more than this many covariances for each point is not worth trying.
+_COVARIANCES_EACH = 16
 # The wide components' multiples of the covariance, and their weights.
 _WIDTHS, WIDE_WEIGHTS = np.array([3.0, 16.0]), np.array([0.08, 0.02])
 # Variances grow by this over √d, which costs about 4% of the ESS and makes the tails safer.
@@ -74,7 +76,8 @@ class Guide:
             marks = (np.arange(_MOST_FITTED) + rng.random()) / _MOST_FITTED * shares.sum()
             rows, shares = np.unique(np.cumsum(shares)[:-1].searchsorted(marks), return_counts=True)
             x = x[rows]
-        found = fit_one_mixture(x, shares, MOST_COMPONENTS, rng, threads)
+        most = min(max(_COVARIANCES_EACH * len(x) // d**2, 1), MOST_COMPONENTS)
+        found = fit_one_mixture(x, shares, most, rng, threads)
         base = components_of(np.log(found.weights), found.means, found.variances, found.rotations)
         return cls.around(TiltedMixture(base, found.rotations, np.zeros(d), threads=threads))
 

@@ -26,9 +26,11 @@ from .target import BATCH_NUMBERS, Support, Target
 _HEAVY = 8
 # It is reached after all if, under a later proposal, it weighs under this share of a round.
 _REACHED = 1 / 32
-# The points that are noised at a level, those that go through every round, and levels an octave.
-_NOISED, _FOLLOWED, _LEVELS = 600, 32, 2
-# From this many of the largest deviations, σ/α is as good as infinite. The least has a share too.
+# The points that are noised at a level, and the levels in an octave.
+_NOISED, _LEVELS = 600, 2
+# Missed points go through every round, a few at a time, until enough are still lost.
+_FOLLOWED, _FOLLOWED_AT_ONCE, _ENOUGH_LOST = 256, 32, 4
+# σ/α is as good as infinite from this many of the largest deviation, and 0 under this of the least.
 _LOUD, _QUIET = 4.0, 0.25
 # Past this share of the mass that draws miss, that is more of the error than their spread is.
 # Once that is so at high noise, a few missed points at any level show that it is so there too.
@@ -89,13 +91,17 @@ class Witnesses:
         own = self.guide.answer(Queries(u, np.full(count, sigma), np.ones(count)))["log_density"]
         log_means = first.log_total - d * math.log(sigma * math.sqrt(2 * math.pi)) - own
         missed = np.flatnonzero(self.logs[:count] - log_means > math.log(_HEAVY * n))
-        if not len(some := missed[:_FOLLOWED]):
-            return 0.0
-        # Later rounds draw from a Gaussian like the result, which may reach the point after all.
-        last, gaps = run(sampler, u[some]), x[some] - u[some]
-        logs = -self.target.value(x[some]) - np.square(gaps / sigma).sum(axis=1) / 2
-        logs -= _log_normal(gaps - last.mean, last.covariance) + last.log_total
-        return len(missed) / count * float(np.mean(~(logs < math.log(_REACHED * n))))
+        # Later rounds draw from a Gaussian like the result, which may reach a point after all.
+        lost = followed = 0
+        for part in even_slices(min(len(missed), _FOLLOWED), _FOLLOWED_AT_ONCE):
+            some = missed[part]
+            last, gaps = run(sampler, u[some]), x[some] - u[some]
+            logs = -self.target.value(x[some]) - np.square(gaps / sigma).sum(axis=1) / 2
+            logs -= _log_normal(gaps - last.mean, last.covariance) + last.log_total
+            lost, followed = lost + int(np.sum(~(logs < math.log(_REACHED * n)))), part.stop
+            if lost >= _ENOUGH_LOST:
+                break
+        return len(missed) / count * lost / max(followed, 1)
 
 
 def _log_normal(gaps: Array, covariances: Array) -> Array:

@@ -71,7 +71,8 @@ def mismatch(path: Path, particles: Particles, size: float, rng: np.random.Gener
     is the number of independent samples that the draws' source is worth, and may be infinite.
     """
     x = particles.x.copy()
-    memory, mover = Memory(particles), Mover(path, rng)
+    # In many dimensions, one move of each coordinate would cost several times the budget.
+    memory, mover = Memory(particles), Mover(path, rng, singly=x.shape[1] <= 2 * _BUDGET)
     # Moves that are shaped by few samples push those samples inward. A second round undoes that.
     for _ in range(2):
         mover.mix(particles, 0, _KEPT, _BUDGET)

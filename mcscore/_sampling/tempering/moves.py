@@ -26,7 +26,8 @@ class Mover:
         Of the potential so far, for each particle.
     """
 
-    def __init__(self, path: Path, rng: np.random.Generator) -> None:
+    def __init__(self, path: Path, rng: np.random.Generator, singly: bool = True) -> None:
+        self._singly = singly
         self._path, self._rng, self.evaluations = path, rng, 0
         d, self._langevin = len(path.center), path.potential.grad_function is not None
         # The optimal step sizes and acceptance rates for Langevin and random-walk moves.
@@ -56,7 +57,7 @@ class Mover:
             worst, left = left.max(), memory.correlations(particles)
             slow = np.flatnonzero(left[:-1] > kept)
             # For the cost of moving each slow coordinate, joint moves would do less than that.
-            if len(slow) and (left.max() / worst) ** len(slow) > 1 / math.e:
+            if self._singly and len(slow) and (left.max() / worst) ** len(slow) > 1 / math.e:
                 for one in map(proposal_for, slow):
                     self._move_singly([one.fresh, one.step] + [one.scale] * tails)
                 left = memory.correlations(particles)
