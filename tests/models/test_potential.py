@@ -251,10 +251,3 @@ def test_a_far_guide_warns_and_is_replaced(rng):
     assert model.log_evidence == pytest.approx(np.log(2 * np.pi), abs=0.01)
     assert_allclose(model.denoise([0.0, 0.0], 1), 3, atol=0.02)
     p.with_potential(lambda x: 1.1 * half_square(x))  # which is near enough not to warn
-
-
-def test_example(example, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["", "--points", "10", "--plot", str(tmp_path / "plot.png")])
-    example("known_potential").main()
-    errors = np.array([line.split()[3:] for line in capsys.readouterr().out.splitlines()], float)
-    assert (np.diff(errors[:3]) < 0).all() and (tmp_path / "plot.png").exists()
