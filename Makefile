@@ -46,6 +46,7 @@ figures: $(VENV)/dev.installed run
 	$(BIN)/mcscore summary data/eight_schools.csv --columns mu,tau --report 'theta[1]' \
 		--prior 'mu=normal(0,5)' --new-prior 'mu=normal(0,1:15:15)' --plot docs/images/priors.png
 	$(BIN)/python examples/free_energy.py --plot docs/images/free_energy.png
+	$(BIN)/python examples/known_potential.py --plot docs/images/known_potential.png
 	$(BIN)/python examples/steer_denoiser.py --plot docs/images/steering.png
 	$(BIN)/python examples/steer_images.py --plot docs/images/steered_images.png
 	$(BIN)/mcscore summary data/eight_schools.csv --columns mu,tau --report 'theta[1],theta[2]' \
