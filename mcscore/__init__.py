@@ -2,6 +2,7 @@
 
 from . import naive
 from ._models.estimator import ScoreEstimator
+from ._models.local import LocalDenoiser
 from ._models.mixture.model import GaussianMixture
 from ._models.model import ScoreModel
 from ._models.results import Estimate, TiltSummary
@@ -15,6 +16,7 @@ __version__ = "1.0.0"
 __all__ = [
     "Estimate",
     "GaussianMixture",
+    "LocalDenoiser",
     "ReliabilityWarning",
     "ScoreEstimator",
     "ScoreModel",

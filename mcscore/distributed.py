@@ -16,6 +16,7 @@ from ._models.arguments import (
     check_units,
     origin_of,
     resolve_settings,
+    tags_of,
     weighted_store,
 )
 from ._models.estimator import ScoreEstimator
@@ -27,7 +28,7 @@ from ._sums.dask.recipe import Recipe, cut_like, map_blocks, with_known_sizes
 from ._sums.dask.sharded import ShardedSums, current_client
 from ._sums.local import LocalSums
 from ._sums.protocol import Settings
-from ._sums.store import Shard
+from ._sums.store import Shard, Tags
 from ._tilts.weighted import WeightedSamples
 from ._validation.alignment import Labels, align
 from ._validation.checks import (
@@ -55,9 +56,9 @@ class ShardedEstimator(SampleModel):
     client : distributed.Client, optional
         The current one by default.
     grad_log_p : dask.array.Array, shape (N,) + event, optional
-    method, rtol, dtype, scale, shift, names, chains
+    method, rtol, dtype, scale, shift, names, chains, labels, groups
         As for `ScoreEstimator`. ``"auto"`` goes by the size of the largest block. A Dask DataFrame
-        gives names too. Labels of chains are held by the client.
+        gives names too. The client holds a copy of ``chains``, ``labels`` and ``groups``.
 
     See Also
     --------
@@ -89,14 +90,17 @@ class ShardedEstimator(SampleModel):
         shift: float = 0,
         names: Sequence[str] | None = None,
         chains: Any = None,
+        labels: Any = None,
+        groups: Any = None,
     ) -> None:
         client, units = client or current_client(), check_units(scale, shift)
         with client.as_current():
             given, found = samples, unlabel("samples", samples)
             samples = with_known_sizes(found.values, client)
             check_sample_shape(samples.shape, None)
-            labels = Labels.of(given, found._replace(values=samples), names)
-            origin = origin_of(given, chains, labels, len(samples))
+            known = Labels.of(given, found._replace(values=samples), names)
+            origin = origin_of(given, chains, known, len(samples))
+            tags = tags_of(labels, groups, known, len(samples))
         if weights is None and log_weights is None:
             log_weights = own_log_weights(given)
         sizes, gradients = samples.chunks[0], grad_log_p is not None
@@ -105,7 +109,7 @@ class ShardedEstimator(SampleModel):
             if value is None:
                 return None
             with client.as_current():
-                value = align(name, value, labels, rows=0, columns=columns).values
+                value = align(name, value, known, rows=0, columns=columns).values
             array = with_known_sizes(value, client)
             if columns:
                 check_sample_shape(samples.shape, array.shape)
@@ -115,15 +119,17 @@ class ShardedEstimator(SampleModel):
 
         arrays = [cut_like(samples, sizes), beside("weights", weights)]
         arrays += [beside("log_weights", log_weights), beside("grad_log_p", grad_log_p, True)]
+        arrays += [beside(name, tag) for name, tag in tags._asdict().items()]
         settings = resolve_settings(
-            max(sizes), math.prod(labels.event), gradients, method, rtol, dtype
+            max(sizes), math.prod(known.event), gradients, method, rtol, dtype
         )
         top = 0.0
         if weights is not None or log_weights is not None:
             tops = map_blocks(client, sizes, _largest_log_weight, *arrays[1:3])
             top = check_some_weight(max(gather_in_order(client, tops)))
         recipe = Recipe(partial(_build, settings, units, top), settings, units, arrays)
-        self._start(ShardedSums(recipe, client), len(samples), labels, origin, gradients, units)
+        self._start(ShardedSums(recipe, client), len(samples), known, origin, gradients, units)
+        self._backend = replace(self._backend, tags=tags)
 
     @property
     def _sharded(self) -> ShardedSums:
@@ -186,6 +192,7 @@ def _build(
     weights: Any,
     logs: Any,
     grads: Any,
+    *tags: Any,
 ) -> LocalSums | None:
     gradients = None if grads is None else as_real("grad_log_p", grads)
     samples = as_real("samples", samples)
@@ -194,6 +201,6 @@ def _build(
         check_finite("samples", samples, first_row)
         check_finite("grad_log_p", np.empty(0) if gradients is None else gradients, first_row)
         return None
-    stored = weighted_store(samples, gradients, logs, units, True, first_row)
+    stored = weighted_store(samples, gradients, logs, units, True, first_row, Tags(*tags))
     # Blocks are built side by side, so each takes one of the worker's threads.
     return LocalSums(Shard(*stored, threads=1), settings)

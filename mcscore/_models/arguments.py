@@ -8,14 +8,17 @@ from .._runtime.convert import KINDS
 from .._runtime.types import Array
 from .._sums.protocol import Settings
 from .._sums.routes.planner import choose_method
-from .._sums.store import SampleStore, Weights
+from .._sums.store import NO_TAGS, SampleStore, Tags, Weights
 from .._tilts.chains import Chains
 from .._tilts.origin import Origin
 from .._validation.alignment import Labels, align
 from .._validation.checks import (
+    as_real,
     check_choice,
     check_finite,
+    check_one_each,
     check_square,
+    first_offender,
     one_number,
     positive_number,
 )
@@ -60,6 +63,7 @@ def weighted_store(
     units: tuple[float, float],
     copy: bool,
     first_row: int = 0,
+    tags: Tags = NO_TAGS,
 ) -> tuple[SampleStore, Weights]:
     """Check the samples and store them. A row of no weight is absent."""
     count, dtype = len(samples), samples.dtype.newbyteorder("=")
@@ -74,9 +78,28 @@ def weighted_store(
         others = np.array(check_finite("grad_log_p", gradients, first_row), float, order="C")
     present = log_weights > -np.inf
     rows = None if present.all() else np.flatnonzero(present)
-    store = SampleStore(raw, others.reshape(count, others.size // count), *units, rows, first_row)
+    others = others.reshape(count, others.size // count)
+    store = SampleStore(raw, others, *units, rows, first_row, tags)
     check_finite("scale * samples + shift", np.abs(store.box).max())
     return store, Weights(store.present(log_weights))
+
+
+def tags_of(classes: Any, groups: Any, labels: Labels, count: int) -> Tags:
+    """Check the arguments ``labels`` and ``groups``."""
+
+    def integers(name: str, value: Any) -> Array:
+        array = as_real(name, align(name, value, labels, rows=0).values)
+        check_one_each(name, array.shape, count)
+        if array.dtype.kind not in "iu":
+            raise ValueError(f"{name} must hold integers, but has type {array.dtype}")
+        return array.astype(np.int64)
+
+    if classes is not None and (negative := (classes := integers("labels", classes)) < 0).any():
+        raise ValueError(f"labels must be at least 0; {first_offender(classes, negative)}")
+    if groups is not None:
+        _, firsts, which = np.unique(integers("groups", groups), True, True)
+        groups = firsts[which]
+    return Tags(classes, groups)
 
 
 def origin_of(samples: Any, chains: Any, labels: Labels, count: int) -> Origin:

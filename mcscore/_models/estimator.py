@@ -35,7 +35,14 @@ from .._validation.labels import Labelled, own_log_weights, unlabel
 from .._validation.reliability import ReliabilityWarning
 from . import inputs, pooled
 from .agreement import disagreement
-from .arguments import check_sample_shape, check_units, origin_of, resolve_settings, weighted_store
+from .arguments import (
+    check_sample_shape,
+    check_units,
+    origin_of,
+    resolve_settings,
+    tags_of,
+    weighted_store,
+)
 from .model import Named
 from .sample_model import SampleModel
 
@@ -78,6 +85,11 @@ class ScoreEstimator(SampleModel):
         Each row's chain, for errors that allow for autocorrelation. By default it is taken from
         the samples' ``chain`` labels. With none, rows that depend on their order count as one
         chain. False says that they are independent.
+    labels : array_like of int, shape (N,), optional
+        Each row's class, from 0. A query's ``label`` then limits it to one class.
+    groups : array_like of int, shape (N,), optional
+        Rows with the same number belong together, as an image and its mirror do. A query's
+        ``exclude`` then leaves out the whole group of its row.
 
     Warns
     -----
@@ -114,28 +126,32 @@ class ScoreEstimator(SampleModel):
         copy: bool = True,
         names: Sequence[str] | None = None,
         chains: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> None:
         found, units = unlabel("samples", samples), check_units(scale, shift)
         points, gradients = as_real("samples", found.values), None
         check_sample_shape(points.shape, None)
-        labels = Labels.of(samples, found._replace(values=points), names)
+        known = Labels.of(samples, found._replace(values=points), names)
         if weights is None and log_weights is None:
             log_weights = own_log_weights(samples)
         if grad_log_p is not None:
-            gradients = align("grad_log_p", grad_log_p, labels, rows=0, columns=True).values
+            gradients = align("grad_log_p", grad_log_p, known, rows=0, columns=True).values
             gradients = as_real("grad_log_p", gradients)
             check_sample_shape(points.shape, gradients.shape)
-        count, d = len(points), math.prod(labels.event)
+        count, d = len(points), math.prod(known.event)
         settings = resolve_settings(count, d, gradients is not None, method, rtol, dtype)
         threads = None if threads is None else whole_number("threads", threads, least=1)
         each = {"weights": weights, "log_weights": log_weights}
-        weights, log_weights = (align(*item, labels, rows=0).values for item in each.items())
+        weights, log_weights = (align(*item, known, rows=0).values for item in each.items())
         logs = as_log_weights(weights, log_weights, count)
         logs -= check_some_weight(logs.max())
-        store, present = weighted_store(points, gradients, logs, units, copy)
+        tags = tags_of(labels, groups, known, count)
+        store, present = weighted_store(points, gradients, logs, units, copy, tags=tags)
         sums = LocalSums(Shard(store, present, threads), settings).prepare()
-        origin = origin_of(samples, chains, labels, count)
-        self._start(sums, count, labels, origin, gradients is not None, units)
+        origin = origin_of(samples, chains, known, count)
+        self._start(sums, count, known, origin, gradients is not None, units)
+        self._backend = replace(self._backend, tags=tags)
 
     @classmethod
     def from_potential(
@@ -224,7 +240,7 @@ class ScoreEstimator(SampleModel):
         log_ratio : array_like, shape (K, N), optional
             The tilts, as in `summary`. A log ratio is given at all N rows, of every set.
         **options
-            The constructor's, but for the weights. ``chains`` and ``grad_log_p`` have N rows, and
+            The constructor's, but for the weights. Those with a row for each sample have N, and
             rows of different sets are never in one chain.
 
         Returns
@@ -311,6 +327,8 @@ class ScoreEstimator(SampleModel):
         """
         if not self._backend.distribution.untilted:
             raise ValueError("extend needs an untilted estimator; extend first, and then tilt that")
+        if any(tag is not None for tag in self._backend.tags):
+            raise ValueError("extend cannot give its new rows labels or groups; leave those out")
         if self._backend.control and grad_potential is None:
             raise ValueError("an estimator with grad_log_p needs grad_potential, for its new rows")
         tilts = inputs.with_tilts(self._backend, v, s, None, scores=False)[1]

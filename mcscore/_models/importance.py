@@ -14,9 +14,10 @@ from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._sums.allowed import Allowed
 from .._sums.exponents import add, add_at, noise_exponents, slope_at, tilt_exponents, value_at
-from .._sums.protocol import MEANS, Request, Sums
+from .._sums.protocol import Request, Sums
 from .._sums.routes.lines import find_lines
 from .._sums.routes.tasks import FEWEST_IN_LANES
+from .._sums.store import NO_TAGS, Tags
 from .._tilts.errors import LEAST_ESS, Weighing, standard_errors
 from .._tilts.observation import Observation
 from .._tilts.tilts import Tilts
@@ -37,6 +38,7 @@ class ImportanceBackend(Backend[WeightedSamples]):
 
     gradients: bool = False  # whether the values go on with ∇log p
     control: GradientControl | None = None
+    tags: Tags = NO_TAGS
 
     @property
     def sums(self) -> Sums:
@@ -114,6 +116,8 @@ class ImportanceBackend(Backend[WeightedSamples]):
         }
 
     def estimate(self, queries: Queries, fields: Wanted) -> Fields:
+        if "distances" in fields:
+            return self._nearest(queries, *fields["distances"])
         samples = self.distribution
         if queries.allowed is not None:
             # This also checks that some rows are left.
@@ -190,24 +194,27 @@ class ImportanceBackend(Backend[WeightedSamples]):
     ) -> Fields:
         change, noisy = np.zeros_like(vectors), queries.sigma > 0  # a nearest sample stays put
         if noisy.any():
-            exponents = self._tilt(self._noise(queries.select(noisy)))
-            change[noisy] = self._by_slope(exponents, denoised[noisy], vectors[noisy], transposed)
+            some = queries.select(noisy)
+            change[noisy] = self._by_slope(some, denoised[noisy], vectors[noisy], transposed)
         sigma, alpha = queries.sigma[:, None], queries.alpha[:, None]
         change[noisy] = (change * alpha / sigma / sigma)[noisy]
         return {"denoised": change, "score": (alpha * change - vectors) / sigma / sigma}
 
     def _by_slope(
-        self, exponents: Exponents, denoised: Array, vectors: Array, transposed: bool
+        self, queries: Queries, denoised: Array, vectors: Array, transposed: bool
     ) -> Array:
         """Multiply by the denoised point's Jacobian in θ, which for a plain mean is Cov[X | u]."""
+        means = Request(allowed=queries.allowed)
+        tilt = self.distribution.totals_over(queries.allowed)[0] if queries.allowed else None
+        exponents = self._tilt(self._noise(queries), tilt)
 
         def covariance_times(centers: Array, directions: Array) -> Array:
-            request = Request(centers=centers, directions=directions)
+            request = means._replace(centers=centers, directions=directions)
             return self.sums.average(exponents, request).mean
 
         if not self.gradients:
             return covariance_times(denoised, vectors)
-        times = partial(covariance_times, self.sums.average(exponents, MEANS).mean)
+        times = partial(covariance_times, self.sums.average(exponents, means).mean)
         if self.control is None:
             return times(np.hstack([vectors, np.zeros_like(vectors)]))[:, : self.d]
         return self.control.derivative(times, vectors, exponents.curvature, transposed)
@@ -226,11 +233,31 @@ class ImportanceBackend(Backend[WeightedSamples]):
         noisy, denoised = queries.sigma > 0, np.empty_like(queries.u)
         if noisy.any():
             denoised[noisy] = self.estimate(queries.select(noisy), {"denoised": ()})["denoised"]
-        # Any σ finds the nearest sample, and a small one lets the others be skipped.
-        exact, reach = queries.select(~noisy), np.frexp(np.ptp(self.sums.bulk, axis=0).max())[1]
-        sharp = exact._replace(sigma=np.ldexp(exact.alpha, max(int(reach) - 20, -300)))
-        denoised[~noisy] = self.sums.nearest(self._noise(sharp), exact.allowed)[1]
+        exact = queries.select(~noisy)
+        denoised[~noisy] = self.sums.nearest(self._sharp(exact), exact.allowed)[1]
         return denoised
+
+    def _sharp(self, queries: Queries) -> Exponents:
+        """Any σ finds the nearest samples, and a small one lets the others be skipped."""
+        reach = np.frexp(np.ptp(self.sums.bulk, axis=0).max())[1]
+        sigma = np.ldexp(queries.alpha, max(int(reach) - 20, -300))
+        return self._noise(queries._replace(sigma=sigma))
+
+    def _nearest(self, queries: Queries, count: int) -> Fields:
+        """Give the rows nearest to points with α = 1, and their distances."""
+        sharp, top = self._sharp(queries), min(count, self.sums.count)
+        found = self.sums.unweighted_average(sharp, Request(top=top, allowed=queries.allowed))
+        self._check_some_left(queries, found.top_rows[:, 0] < 0)
+        # The anchor is the nearest point of the samples' box, so these two terms never cancel.
+        outside = queries.u - sharp.anchor
+        squares = np.einsum("mk,mk->m", outside, outside)[:, None]
+        squares = squares - 2 * found.top_logs / sharp.curvature[:, None]
+        rows, distances = _filled_up(found.top_rows, count, -1), np.sqrt(np.maximum(squares, 0))
+        return {"top_rows": rows, "distances": _filled_up(distances, count, np.inf)}
+
+    def _check_some_left(self, queries: Queries, empty: Array) -> None:
+        if queries.allowed and empty.any():
+            self.distribution.totals_over(queries.allowed.select(empty))  # which says why
 
     def _denoised_and_score(
         self, queries: Queries, found: Averages, terms: list[Exponents], score: bool
@@ -342,6 +369,8 @@ def _top_weights(found: Averages, top: int) -> tuple[Array, Array]:
     logs = (
         found.top_logs - first + np.clip(first - found.log_total[:, None], -log_ess, -log_ess / 2)
     )
-    padding = [(0, 0), (0, top - logs.shape[1])]
-    rows = np.pad(found.top_rows, padding, constant_values=-1)
-    return rows, np.pad(logs, padding, constant_values=-np.inf)
+    return _filled_up(found.top_rows, top, -1), _filled_up(logs, top, -np.inf)
+
+
+def _filled_up(table: Array, width: int, value: float) -> Array:
+    return np.pad(table, [(0, 0), (0, width - table.shape[1])], constant_values=value)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from .._tilts.observation import Observation, check_observation
 from .._tilts.tilts import Tilts
 from .._validation import shapes
 from .._validation.alignment import Labels, align, readings
-from .._validation.checks import as_real, check_one_each, row_numbers
+from .._validation.checks import as_real, check_one_each, first_offender, row_numbers
 from .._validation.labels import Names, check_names, is_a, is_dict
 from .backend import Backend
+from .importance import ImportanceBackend
 
 
 def by_name(labels: Labels, name: str, value: Any, rest: float | None = None) -> Any:
@@ -33,12 +34,43 @@ def check_units(backend: Backend, name: str, points: Array) -> None:
         )
 
 
-def allowed_rows(backend: Backend, exclude: Any) -> Allowed | None:
+def allowed_rows(backend: Backend, exclude: Any, label: Any = None) -> Allowed | None:
     """Give the limits on the queries' rows, which have yet to be broadcast."""
-    if exclude is None:
+    if exclude is None and label is None:
         return None
-    backend.rows("exclude")
-    return Allowed(row_numbers("exclude", exclude, backend.count or 0))
+    samples = of_samples(backend, "label" if exclude is None else "exclude")
+    rows = row_numbers("exclude", -1 if exclude is None else exclude, backend.count or 0)
+    if samples.tags.groups is not None:
+        rows = np.where(rows < 0, -1, samples.tags.groups[rows])
+    return Allowed(rows, np.array(-1) if label is None else _classes(samples, label))
+
+
+def of_samples(backend: Backend, argument: str) -> ImportanceBackend:
+    """Give the backend of an estimator, for an argument that needs one."""
+    return cast(ImportanceBackend, backend.rows(argument))
+
+
+def _classes(backend: ImportanceBackend, label: Any) -> Array:
+    if backend.tags.labels is None:
+        raise ValueError("label needs each sample's class; build the estimator with labels=")
+    if backend.gradients:
+        raise ValueError("label changes the weights, which makes grad_log_p wrong; leave that out")
+    label, last = as_real("label", label), backend.memo.once("last class", backend.tags.labels.max)
+    if label.size and label.dtype.kind not in "iu":
+        raise ValueError(f"label must hold classes, as integers, but has type {label.dtype}")
+    if (bad := (label < -1) | (label > last)).any():
+        found = first_offender(label, bad)
+        raise ValueError(f"label must be from 0 to {last}, or -1 for all; {found}")
+    return label.astype(np.int64)
+
+
+def sampled_labels(backend: Backend, label: Any, n: int) -> Array | None:
+    """Check the labels of n points that are to be made."""
+    if (allowed := allowed_rows(backend, None, label)) is None:
+        return None
+    if (shape := allowed.label.shape) not in ((), (n,)):
+        raise ValueError(f"label must be one class, or have shape ({n},); found {shape}")
+    return allowed.label
 
 
 def with_tilts(

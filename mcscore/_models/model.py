@@ -1,7 +1,7 @@
 """The interface that every model has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -27,6 +27,8 @@ from .._validation.checks import (
 from .._validation.labels import Names
 from . import batches, inputs
 from .backend import ERROR_FIELDS, ESTIMATE_FIELDS, Backend
+from .local import LocalDenoiser
+from .patchwise import patchwise
 from .results import Estimate, TiltSummary
 from .summaries import own_faults, summary_of
 
@@ -111,6 +113,7 @@ class ScoreModel(ABC):
         *,
         alpha: ArrayLike | None = None,
         exclude: ArrayLike | None = None,
+        label: ArrayLike | None = None,
     ) -> Array:
         """Give E[X | U = u].
 
@@ -121,7 +124,10 @@ class ScoreModel(ABC):
             The noise level and the signal's factor. At σ = 0 an estimator gives the nearest
             sample of positive weight.
         exclude : array_like of int, broadcastable to batch, optional
-            A row of the samples for each query to leave out, or −1 for none.
+            A row of the samples for each query to leave out, or −1 for none. If the estimator has
+            ``groups``, the row's whole group is left out.
+        label : array_like of int, broadcastable to batch, optional
+            The class that each query keeps to, or −1 for all. The estimator needs ``labels``.
 
         Returns
         -------
@@ -133,7 +139,7 @@ class ScoreModel(ABC):
         >>> p.denoise([-0.5, 0.25, 2.0], 1.0, alpha=1).round(3)  # tanh(u)
         array([-0.462,  0.245,  0.964])
         """
-        return self._field("denoised", u, sigma, alpha, exclude)
+        return self._field("denoised", u, sigma, alpha, exclude, label)
 
     @takes_alpha
     def score(
@@ -143,6 +149,7 @@ class ScoreModel(ABC):
         *,
         alpha: ArrayLike | None = None,
         exclude: ArrayLike | None = None,
+        label: ArrayLike | None = None,
     ) -> Array:
         """Give ∇log q(u), where q is the density of U.
 
@@ -151,8 +158,8 @@ class ScoreModel(ABC):
         u : array_like, shape batch + event
         sigma, alpha : array_like, broadcastable to batch
             An estimator needs σ > 0.
-        exclude : array_like of int, broadcastable to batch, optional
-            A row of the samples for each query to leave out, or −1 for none.
+        exclude, label : array_like of int, broadcastable to batch, optional
+            As for `denoise`. The density is that of the rows which are left.
 
         Returns
         -------
@@ -164,7 +171,7 @@ class ScoreModel(ABC):
         >>> p.score([-1.0, 2.0], 0.5).round(3)  # U is standard normal too
         array([ 1., -2.])
         """
-        return self._field("score", u, sigma, alpha, exclude)
+        return self._field("score", u, sigma, alpha, exclude, label)
 
     def log_density(
         self,
@@ -173,6 +180,7 @@ class ScoreModel(ABC):
         *,
         alpha: ArrayLike | None = None,
         exclude: ArrayLike | None = None,
+        label: ArrayLike | None = None,
     ) -> Array:
         """Give log q(u), where q is the normalised density of U.
 
@@ -181,8 +189,8 @@ class ScoreModel(ABC):
         u : array_like, shape batch + event
         sigma, alpha : array_like, broadcastable to batch
             An estimator needs σ > 0.
-        exclude : array_like of int, broadcastable to batch, optional
-            A row of the samples for each query to leave out, or −1 for none.
+        exclude, label : array_like of int, broadcastable to batch, optional
+            As for `denoise`. The density is that of the rows which are left.
 
         Returns
         -------
@@ -194,7 +202,7 @@ class ScoreModel(ABC):
         >>> p.log_density([0.0, 1.0], 1.0, alpha=1).round(3)  # that of N(0, 1)
         array([-0.919, -1.419])
         """
-        return self._field("log_density", u, sigma, alpha, exclude)
+        return self._field("log_density", u, sigma, alpha, exclude, label)
 
     def evaluate(
         self,
@@ -209,6 +217,7 @@ class ScoreModel(ABC):
         variance: bool = False,
         of: ArrayLike | None = None,
         exclude: ArrayLike | None = None,
+        label: ArrayLike | None = None,
     ) -> Estimate:
         """Give the denoiser, score, log density and ESS together.
 
@@ -217,8 +226,8 @@ class ScoreModel(ABC):
         u : array_like, shape batch + event
         sigma, alpha : array_like, broadcastable to batch
             An estimator needs σ > 0.
-        exclude : array_like of int, broadcastable to batch, optional
-            A row of the samples for each query to leave out, or −1 for none.
+        exclude, label : array_like of int, broadcastable to batch, optional
+            As for `denoise`. The density is that of the rows which are left.
         covariance, stderr : bool
             Whether to add Cov[X | u] and the standard errors of the denoiser and the score. Each
             takes another pass over all the samples.
@@ -262,11 +271,97 @@ class ScoreModel(ABC):
         if of is not None:
             backend, of_names = inputs.with_quantities(backend, of)
             fields["expected"] = (len(of_names),)
-        u, allowed = self._by_name("u", u), inputs.allowed_rows(backend, exclude)
+        u, allowed = self._by_name("u", u), inputs.allowed_rows(backend, exclude, label)
         found = batches.answer(backend, u, sigma, alpha, allowed, fields)
         if stderr and backend.count:
             warn(origin_faults(backend.distribution.samples))
         return Estimate(**found)
+
+    def nearest(
+        self,
+        x: ArrayLike,
+        count: int = 2,
+        *,
+        label: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
+    ) -> tuple[Array, Array]:
+        """Find an estimator's closest samples of positive weight, exactly.
+
+        Beyond that, weights and tilts play no part.
+
+        Parameters
+        ----------
+        x : array_like, shape batch + event
+            Points without noise, in the samples' units.
+        count : int
+        label, exclude : array_like of int, broadcastable to batch, optional
+            As for `denoise`.
+
+        Returns
+        -------
+        rows : ndarray of int, shape batch + (count,)
+            The nearest first. Ties go to the earlier row, and past the last sample they are −1.
+        distances : ndarray, shape batch + (count,)
+            Euclidean, and infinite past the last sample.
+
+        Examples
+        --------
+        >>> mcscore.ScoreEstimator([0.0, 1.0, 5.0]).nearest(4.0)
+        (array([2, 1]), array([1., 4.]))
+        """
+        backend, x = (
+            inputs.of_samples(self._backend, "nearest"),
+            as_real("x", self._by_name("x", x)),
+        )
+        inputs.check_units(backend, "x", x)
+        shapes.batch_shape("x", check_finite("x", x).shape, self.event_shape, backend.count)
+        fields = dict.fromkeys(["top_rows", "distances"], (whole_number("count", count, least=1),))
+        allowed = inputs.allowed_rows(backend, exclude, label)
+        found = batches.answer(backend, x, 1.0, 1.0, allowed, fields)
+        return found["top_rows"], found["distances"]
+
+    def local(
+        self,
+        size: int | Callable[[float], int],
+        *,
+        combine: str = "center",
+        equivariant: bool = False,
+        wrap: bool = False,
+        channel_axis: int | None = None,
+    ) -> LocalDenoiser:
+        """Give the patch-wise denoiser of an estimator of images, which makes new ones.
+
+        Each pixel has its own weights for the samples, from the window around it alone.
+
+        Parameters
+        ----------
+        size : int or callable
+            The window's side, which is odd. A function gives it from σ/α, which may be infinite.
+            Under a tilt, that ratio is the moved query's, σ/√(α² + sσ²).
+        combine : {"center", "average"}
+            Whether a pixel is the centre of its own window, or the mean over all that hold it.
+        equivariant : bool
+            Whether a window is also compared with the samples' windows at every other position
+            where they are cut in the same way. It costs up to H × W times as much.
+        wrap : bool
+            Whether windows wrap around the border, in place of being cut. They must then fit in
+            the image.
+        channel_axis : {0, -1}, optional
+            Needed if the event has three axes. Otherwise it is (H, W).
+
+        Returns
+        -------
+        LocalDenoiser
+            It shares this model's samples and weights, and has its tilt.
+
+        Examples
+        --------
+        >>> p = mcscore.ScoreEstimator([[[0.0, 0.0]], [[1.0, 1.0]]])  # two images of 1 × 2
+        >>> p.local(1).denoise([[0.1, 0.9]], 0.1, alpha=1).round(3)  # a pixel from each
+        array([[0., 1.]])
+        """
+        backend = inputs.of_samples(self._backend, "local")
+        return LocalDenoiser(patchwise(backend, size, combine, equivariant, wrap, channel_axis))
 
     def tilt(self: Model, v: Named = 0, s: float = 0) -> Model:
         """Give the model of p(x)·exp(v·x − s|x|²/2), which shares all that this one has built.
@@ -512,6 +607,7 @@ class ScoreModel(ABC):
         noise: Tensor | None = None,
         rng: Seed = None,
         progress: bool = False,
+        label: ArrayLike | None = None,
     ) -> Tensor:
         """Make points by reverse diffusion, on a schedule fitted to the model's mean and spread.
 
@@ -529,6 +625,8 @@ class ScoreModel(ABC):
             finest scale that the model shows.
         noise : array_like or tensor, shape (n,) + event, optional
             The standard normal starting points. The same noise under two tilts pairs the samples.
+        label : int or array_like of int, shape (n,), optional
+            The class of each point, as for `denoise`.
 
         Returns
         -------
@@ -548,8 +646,9 @@ class ScoreModel(ABC):
         2.0 1.0
         """
         shape, source = self._drawn_shape(n), self._backend.distribution
+        label = inputs.sampled_labels(self._backend, label, shape[0])
         points = sample_model(
-            lambda u, level, _: self.denoise(u, level.sigma, alpha=level.alpha),
+            lambda u, level, _: self.denoise(u, level.sigma, alpha=level.alpha, label=label),
             shape,
             Plan(method, steps, sigma_min, *self._mean_and_spread()),
             self._scouts(),
@@ -605,9 +704,11 @@ class ScoreModel(ABC):
     def _by_name(self, name: str, value: Any, rest: float | None = None) -> Any:
         return inputs.by_name(self._backend.labels, name, value, rest)
 
-    def _field(self, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any) -> Array:
+    def _field(
+        self, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any, label: Any = None
+    ) -> Array:
         u, fields = self._by_name("u", u), batches.shaped(self._backend, name)
-        allowed = inputs.allowed_rows(self._backend, exclude)
+        allowed = inputs.allowed_rows(self._backend, exclude, label)
         return batches.answer(self._backend, u, sigma, alpha, allowed, fields)[name]
 
     def _drawn_shape(self, n: int) -> tuple[int, ...]:

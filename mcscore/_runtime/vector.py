@@ -127,6 +127,25 @@ def load_lanes(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     return vector(array, index, lanes), loader(vector)
 
 
+@intrinsic(prefer_literal=True)
+def load_thirds(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """``load_thirds(array, index, lanes)``: as `load_lanes`, of every third number."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = VectorType(array.dtype, lanes.literal_value)
+    count = 3 * vector.lanes
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = address_of(context, builder, signature.args, values)
+        kind = ir.VectorType(vector.part_type.element, count)
+        run = builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+        size = 3 * vector.part_lanes
+        spans = (range(at, at + size, 3) for at in range(0, count, size))
+        return vector.join(builder, [shuffle(builder, run, run, span) for span in spans])
+
+    return vector(array, index, lanes), emit
+
+
 @intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """``prefetch(array, index)``: start to bring an element's cache line in. It may be outside."""

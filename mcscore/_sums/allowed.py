@@ -7,21 +7,78 @@ import numpy as np
 from .._runtime.types import Array
 from .store import SampleStore
 
+# Kernels read a tile past the last sample.
+_PADDING = 512
+_NO_GROUPS = np.empty(0, np.int64)
+
 
 class Allowed(NamedTuple):
     """Limits on each of M queries. A call that may use every row has None in its place."""
 
-    exclude: Array  # (M,): a row to leave out, or −1
+    exclude: Array  # (M,): a row to leave out, or −1. A group goes by its first row
+    label: Array  # (M,): the class to keep to, or −1
+
+    @classmethod
+    def everything(cls, count: int) -> "Allowed":
+        """Give no limits on some queries."""
+        return cls(np.full(count, -1), np.full(count, -1))
 
     def select(self, queries: Any) -> "Allowed":
         """Give the limits on some of the queries."""
         return Allowed._make(field[queries] for field in self)
 
-    def by_position(self, store: SampleStore) -> "Allowed":
-        """Put the caller's rows as positions in a store."""
-        return Allowed(store.positions_of(self.exclude))
+    def by_label(self) -> list[tuple[int, Array]]:
+        """Give each label, with the numbers of its queries."""
+        order = np.argsort(self.label, kind="stable")
+        labels, starts = np.unique(self.label[order], return_index=True)
+        return list(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))
+
+    def within_class(self) -> "Allowed | None":
+        """Give the limits that are left once the samples are those of the queries' class."""
+        return (
+            self._replace(label=np.full_like(self.label, -1)) if self.exclude.max() >= 0 else None
+        )
+
+    def why_empty(self, query: int) -> str:
+        """Say why a query has no weight. If its whole class has none, it must exclude nothing."""
+        row, label = self.exclude[query], self.label[query]
+        if row < 0:
+            return f"label {label} leaves no sample any weight"
+        where = f" in class {label}" * bool(label >= 0)
+        return f"exclude leaves out row {row}, the only one with weight{where} but for its group"
+
+    def by_position(self, store: SampleStore) -> "Limits":
+        """Put the limits in terms of a store's positions."""
+        if (groups := store.tags.groups) is None:
+            return Limits(store.positions_of(self.exclude), _NO_GROUPS, self.label, store)
+        padded = store.point_layouts.once(
+            Limits, lambda: np.pad(store.present(groups), (0, _PADDING), "edge")
+        )
+        return Limits(self.exclude.copy(), padded, self.label, store)
+
+
+class Limits(NamedTuple):
+    """The same limits, on the samples of one store."""
+
+    exclude: Array  # (M,): the group to leave out, or −1
+    groups: Array  # each position's, padded. If it is empty, a position is its own group
+    label: Array
+    store: SampleStore
 
     def restrict(self, logs: Array, query: int, first: int = 0) -> None:
         """Take the weight from what one query may not use, in the positions from ``first`` on."""
-        if 0 <= (at := self.exclude[query] - first) < len(logs):
-            logs[at] = -np.inf
+        positions = np.arange(first, first + len(logs))
+        logs[self._groups_at(positions) == self.exclude[query]] = -np.inf
+        if self.label[query] >= 0:
+            members = self.store.members(int(self.label[query]))
+            logs[~np.isin(positions, members, kind="table")] = -np.inf
+
+    def left_out(self) -> tuple[Array, Array]:
+        """Give the positions that any query leaves out, and the group of each."""
+        positions = np.unique(self.exclude[self.exclude >= 0])
+        if len(self.groups):
+            positions = np.flatnonzero(np.isin(self.groups[: self.store.count], positions))
+        return positions, self._groups_at(positions)
+
+    def _groups_at(self, positions: Array) -> Array:
+        return self.groups[positions] if len(self.groups) else positions

@@ -17,6 +17,12 @@ def empty_averages(count: int, k: int, top: int = 0) -> Averages:
     return Averages(*totals, np.empty((count, top)), np.empty((count, top), np.int64))
 
 
+def no_weight(count: int, k: int, top: int) -> Averages:
+    """Give the averages over no samples, which change nothing in a `merge`."""
+    totals = np.full(count, -np.inf), np.ones(count), np.zeros((count, k)), np.zeros(count)
+    return Averages(*totals, np.full((count, top), -np.inf), np.full((count, top), -1))
+
+
 def put(out: Averages, where: Array | slice, found: Averages) -> None:
     """Write some averages among others."""
     for field, values in zip(out, found, strict=True):

@@ -1,5 +1,6 @@
 """Sums over samples that are in this process."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from .._runtime.threads import even_slices, run
 from .._runtime.types import Array
 from .._validation.checks import as_real, check_logs, check_quantities
 from .allowed import Allowed
-from .averages import empty_averages, put, ranked, reshape, shares_of
+from .averages import empty_averages, no_weight, put, ranked, reshape, shares_of
 from .exponents import add, select, value_at
 from .protocol import AtOnce, Request, Result, Settings, Total
 from .routes import planner, scan
@@ -110,8 +111,8 @@ class LocalSums:
     def average(self, queries: Exponents, request: Request) -> Averages:
         if request.ratios is not None:
             return self._by_ratio(queries, request, request.ratios)
-        if request.allowed:
-            request = request._replace(allowed=request.allowed.by_position(self.store))
+        if request.allowed and (request.allowed.label >= 0).any():
+            return self._by_class(queries, request, request.allowed)
         if self.shard.weights.heaviest == -np.inf:  # as new weights may leave a shard
             request = request._replace(exact=True)
         found = planner.average(Call(self.shard, self.settings, len(queries[0]), queries, request))
@@ -120,10 +121,30 @@ class LocalSums:
         logs, positions = ranked(found.top_logs, found.top_rows, request.top)
         return found._replace(top_logs=logs, top_rows=self.store.rows_at(positions))
 
+    def _by_class(self, queries: Exponents, request: Request, allowed: Allowed) -> Averages:
+        """Ask once for each label, of that class's samples alone."""
+        k = self.store.k if request.columns is None else math.comb(len(request.columns) + 1, 2)
+        out, classes = no_weight(len(allowed.label), k, request.top), allowed.by_label()
+        within, across = self._threads_for(len(classes))
+
+        def task(start: int, stop: int) -> None:
+            for label, some in classes[start:stop]:
+                if shard := self.shard.of_class(label):
+                    own = request.select(some)._replace(allowed=allowed.select(some).within_class())
+                    sums = LocalSums(shard._replace(threads=within), self.settings)
+                    put(out, some, sums.average(select(queries, some), own))
+
+        run(task, len(classes), scan.scan_ns(self.store, k) / len(classes), across)
+        return out
+
+    def _threads_for(self, calls: int) -> tuple[int | None, int | None]:
+        """Give the threads within each of some calls, and across them."""
+        return (1, self.threads) if calls >= ENOUGH_TASKS else (self.threads, 1)
+
     def _by_ratio(self, queries: Exponents, request: Request, ratios: Array) -> Averages:
         """Ask once for each log ratio, under weights that include it."""
         out, rows = empty_averages(len(ratios), self.store.k), np.unique(ratios)
-        within, across = (1, self.threads) if len(rows) >= ENOUGH_TASKS else (self.threads, 1)
+        within, across = self._threads_for(len(rows))
 
         def task(start: int, stop: int) -> None:
             for row in rows[start:stop]:
@@ -162,14 +183,27 @@ class LocalSums:
         out[here] = scan.exponents_at(self.store, self.shard.weights, query, positions[here])
         return out
 
+    def totals_left_out(self, query: Exponents, allowed: Allowed) -> Array:
+        if (shard := self.shard.of_class(int(allowed.label[0]))) is None:
+            return np.full(len(allowed.label), -np.inf)
+        limits = allowed.by_position(shard.store)
+        (positions, groups), names = limits.left_out(), np.unique(limits.exclude)
+        logs = scan.exponents_at(shard.store, shard.weights, query, positions)
+        totals = np.full(len(names), -np.inf)
+        np.logaddexp.at(totals, names.searchsorted(groups), logs)
+        return totals[names.searchsorted(limits.exclude)]
+
     def log_weights(self, query: Exponents) -> Array:
         from scipy.special import log_softmax
 
         return log_softmax(self.exponents_at(query, np.arange(self.store.given_count)))
 
-    def nearest(self, queries: Exponents, allowed: Allowed | None) -> tuple[Array, Array]:
+    def unweighted_average(self, queries: Exponents, request: Request) -> Averages:
         equal = self.changed(weights=self.shard.weights.derived(_equal, _equal))
-        found = equal.average(queries, Request(top=1, allowed=allowed))
+        return equal.average(queries, request)
+
+    def nearest(self, queries: Exponents, allowed: Allowed | None) -> tuple[Array, Array]:
+        found = self.unweighted_average(queries, Request(top=1, allowed=allowed))
         positions = self.store.positions_of(found.top_rows[:, 0])
         return found.top_logs[:, 0], self.store.points(positions)
 

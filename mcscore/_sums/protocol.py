@@ -98,11 +98,14 @@ class Sums(Protocol):
     def at_once(self, size: int, total: Total) -> AtOnce | None:
         """Give a way to answer ``size`` points with no exponents made, if that is the cheapest."""
 
-    def exponents_at(self, query: Exponents, rows: Array) -> Array:
-        """Give log w + ℓ(x) for one query at some rows, and −inf at −1."""
+    def unweighted_average(self, queries: Exponents, request: Request) -> Averages:
+        """As `average`, with w = 1 wherever it is not 0."""
+
+    def totals_left_out(self, query: Exponents, allowed: Allowed) -> Array:
+        """Give log Σ w·exp(ℓ) for one ℓ, over what each ``exclude`` takes from their one class."""
 
     def log_weights(self, query: Exponents) -> Any:
-        """Give the same at every row, normalised."""
+        """Give log w + ℓ(x) for one query at every row, normalised."""
 
     def nearest(self, queries: Exponents, allowed: Allowed | None) -> tuple[Array, Array]:
         """Give the largest ℓ(x) for each query, ignoring w, and the first x that has it."""

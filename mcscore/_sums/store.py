@@ -1,6 +1,7 @@
 """The one place where samples are kept, and their weights apart from them."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -33,6 +34,16 @@ class _Frame(NamedTuple):
     layouts: Memo
 
 
+class Tags(NamedTuple):
+    """What the caller said of each row, if anything."""
+
+    labels: Array | None = None  # (rows,): its class
+    groups: Array | None = None  # (rows,): the first row of its group, in the caller's array
+
+
+NO_TAGS = Tags()
+
+
 class SampleStore:
     """Samples x = scale·raw + shift, kept in their own type, and any other values at them.
 
@@ -47,6 +58,7 @@ class SampleStore:
         The rows that are present, in ascending order.
     first_row : int
         The number of the first row in the caller's array.
+    tags : Tags
 
     Attributes
     ----------
@@ -72,10 +84,11 @@ class SampleStore:
         shift: float,
         rows: Array | None,
         first_row: int = 0,
+        tags: Tags = NO_TAGS,
         frame: _Frame | None = None,
     ) -> None:
         self._raw, self._scale, self._shift = raw, scale, shift
-        self._rows, self.first_row, self.others = rows, first_row, others
+        self._rows, self.first_row, self.others, self.tags = rows, first_row, others, tags
         (self.given_count, self.d), self.count = raw.shape, len(raw if rows is None else rows)
         self._frame = frame or self._find_frame()
         middle, gain, self.box, self.spreads, self.point_layouts = self._frame
@@ -125,13 +138,41 @@ class SampleStore:
     def with_quantities(self, quantities: Array) -> "SampleStore":
         """Give the same samples with more values, (given_count, j)."""
         others = np.ascontiguousarray(np.hstack([self.others, quantities]))
-        units = self._scale, self._shift
-        return SampleStore(self._raw, others, *units, self._rows, self.first_row, self._frame)
+        return self._with(self._raw, others, self._rows, self._frame)
 
     def with_coordinates(self, kept: Array) -> "SampleStore":
         """Give the same rows and other values, with only some of the coordinates."""
-        raw, units = np.ascontiguousarray(self._raw[:, kept]), (self._scale, self._shift)
-        return SampleStore(raw, self.others, *units, self._rows, self.first_row)
+        return self._with(np.ascontiguousarray(self._raw[:, kept]), self.others, self._rows)
+
+    def members(self, label: int) -> Array:
+        """Give the positions of one class's samples."""
+
+        def sort() -> tuple[Array, Array]:
+            assert self.tags.labels is not None
+            labels = self.present(self.tags.labels)
+            return np.sort(labels), np.argsort(labels, kind="stable")
+
+        labels, positions = self.point_layouts.once(Tags, sort)
+        return positions[labels.searchsorted(label) : labels.searchsorted(label, "right")]
+
+    def of_class(self, label: int) -> "SampleStore":
+        """Give the same arrays with only the rows of one class present. It must have some."""
+
+        def points() -> SampleStore:
+            rows = np.asarray(self._row(self.members(label)))
+            return self._with(self._raw, np.empty((self.given_count, 0)), rows)
+
+        own = self.point_layouts.once((Tags, label), points)
+        if self.k == self.d:
+            return own
+        make = partial(self._with, self._raw, self.others, own._rows, own._frame)
+        return self.layouts.once((Tags, label), make)
+
+    def _with(
+        self, raw: Array, others: Array, rows: Array | None, frame: _Frame | None = None
+    ) -> "SampleStore":
+        units = self._scale, self._shift
+        return SampleStore(raw, others, *units, rows, self.first_row, self.tags, frame)
 
     @property
     def nbytes(self) -> int:
@@ -239,6 +280,15 @@ class Shard(NamedTuple):
     def weights_under(self, ratio: int | None) -> Weights:
         """Give the weights, with any one of the log ratios added."""
         return self.weights if ratio is None else Weights(self.weights.logs + self.ratios[ratio])
+
+    def of_class(self, label: int) -> "Shard | None":
+        """Give the samples of one class, or all for −1, or None if there are none here."""
+        if label < 0:
+            return self
+        if not len(members := self.store.members(label)):
+            return None
+        weights = self.weights.derived((Tags, label), lambda logs: Weights(logs[members]))
+        return Shard(self.store.of_class(label), weights, self.threads)
 
 
 def _bounds(table: Array) -> Array:

@@ -141,9 +141,7 @@ class WeightedSamples:
         found = average(exponents)
         if (empty := found.log_total == -np.inf).any():
             if allowed:
-                raise ValueError(
-                    f"exclude leaves out row {allowed.exclude[0]}, the only one with weight"
-                )
+                raise ValueError(allowed.why_empty(0))
             assert tilts.ratios is not None
             raise ValueError(
                 f"row {tilts.ratios[empty][0]} of log_ratio leaves no sample any weight"
@@ -170,15 +168,27 @@ class WeightedSamples:
 
     def totals_over(self, allowed: Allowed) -> tuple[Exponents, Array]:
         """Give the same for each query, over the rows that it may use."""
-        tilt, log_total = self.own_total(exact=True)
-        shares = np.exp(self.sums.exponents_at(tilt, allowed.exclude) - log_total)
-        totals = log_total + np.log1p(-np.minimum(shares, 0.75))
-        # Subtracting would cancel for a row with most of the weight, and there is only one.
-        if (heavy := shares > 0.75).any():
-            rest = self.weigh(linear(self.d), allowed=allowed.select([heavy.argmax()]))
-            both = Exponents(*map(np.concatenate, zip(tilt, rest.exponents, strict=True)))
-            tilt, totals[heavy] = select(both, heavy.astype(int)), rest.found.log_total
-        return tilt, totals
+        weigh, tilts = partial(self.weigh, linear(self.d)), []
+        which, totals = np.empty(len(allowed.label), int), np.empty(len(allowed.label))
+        for label, some in allowed.by_label():
+            own = allowed.select(some)
+            whole = partial(weigh, allowed=own.select([0])._replace(exclude=np.array([-1])))
+            tilt, _, found = (
+                self.own_weighing() if label < 0 else self.memo.once(("class", label), whole)
+            )
+            shares = np.zeros(len(some))
+            if own.within_class():
+                shares = np.exp(self.sums.totals_left_out(tilt, own) - found.log_total)
+            totals[some] = found.log_total + np.log1p(-np.minimum(shares, 0.75))
+            which[some] = len(tilts)
+            tilts.append(tilt)
+            # Subtracting would cancel for a group with most of the weight, and there is only one.
+            if (heavy := shares > 0.75).any():
+                tilt, _, found = weigh(allowed=own.select([heavy.argmax()]))
+                which[some[heavy]], totals[some[heavy]] = len(tilts), found.log_total
+                tilts.append(tilt)
+        joined = Exponents(*map(np.concatenate, zip(*tilts, strict=True)))
+        return joined if len(tilts) == 1 else select(joined, which), totals
 
     def scatter(self, exponents: Exponents, request: Request, some: Array) -> Array:
         """Give the covariance of some of the values, about the request's centres."""

@@ -35,6 +35,7 @@ class Statistic(NamedTuple):
     pairs: Array  # (P, 2): the columns to multiply, or empty for the values themselves
     power: float  # 2 to average with squared weights
     cutoff: float  # weights under 2^−cutoff times the largest are dropped
-    exclude: Array  # (M,): a position that each query leaves out, or −1; empty for none
+    exclude: Array  # (M,): a group that each query leaves out, or −1; empty for none
+    groups: Array  # each position's, padded to whole tiles; empty if each is its own group
     entropy: bool
     directions: Array  # (M, k): weights each distance by its product with these; or empty

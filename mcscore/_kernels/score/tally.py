@@ -46,8 +46,14 @@ def finish(tally: Array, statistic: Statistic, query: int, out: Averages, at: in
 
 @step
 def excluded(statistic: Statistic, query: int) -> int:
-    """Give the position that a query leaves out, or −1."""
+    """Give the group that a query leaves out, or −1."""
     return statistic.exclude[query] if len(statistic.exclude) else -1
+
+
+@step
+def group_at(statistic: Statistic, position: int) -> int:
+    """Give a sample's group."""
+    return statistic.groups[position] if len(statistic.groups) else position
 
 
 @step
@@ -113,7 +119,8 @@ def add_tile(
     left_out = excluded(statistic, query)
     if left_out >= 0:
         for i in range(len(logs)):
-            logs[i] = -np.inf if positions[i] == left_out else logs[i]
+            if group_at(statistic, positions[i]) == left_out:
+                logs[i] = -np.inf
     tops = full(logs, -np.inf)
     for i in range(0, len(logs), LANES):
         tops = maximum(load(logs, i), tops)

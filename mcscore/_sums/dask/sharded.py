@@ -103,9 +103,12 @@ class ShardedSums:
     def at_once(self, size: int, total: Total) -> None:
         return None
 
-    def exponents_at(self, query: Exponents, rows: Array) -> Array:
-        ask = partial(_ask, LocalSums.exponents_at, (query, rows))
-        return self._gather(ask, partial(np.max, axis=0))
+    def unweighted_average(self, queries: Exponents, request: Request) -> Averages:
+        return self._gather(partial(_ask, LocalSums.unweighted_average, (queries, request)), _merge)
+
+    def totals_left_out(self, query: Exponents, allowed: Allowed) -> Array:
+        ask = partial(_ask, LocalSums.totals_left_out, (query, allowed))
+        return self._gather(ask, np.logaddexp.reduce)
 
     def log_weights(self, query: Exponents) -> da.Array:
         return self.recipe.exponents(query) - self.average(query, EXACT).log_total[0]

@@ -15,7 +15,7 @@ NOTHING = np.empty(0, np.int64)
 
 
 class Call(NamedTuple):
-    """A sum to do. Its request has positions for rows.
+    """A sum to do. Its request has no labels: the shard is that of their class.
 
     While only its cost is asked, ``queries`` may be a few that stand for all, or None.
     """

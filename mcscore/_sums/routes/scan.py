@@ -67,8 +67,9 @@ def statistic_for(store: SampleStore, request: Request, cutoff: float) -> Statis
         directions = np.array(request.directions, order="C")
     elif request.centers is not None:
         pairs = np.arange(store.k).repeat(2).reshape(-1, 2)
-    exclude, power = request.allowed.exclude if request.allowed else NOTHING, float(request.power)
-    return Statistic(centers, pairs, power, cutoff, exclude, request.entropy, directions)
+    exclude, groups = request.allowed.by_position(store)[:2] if request.allowed else (NOTHING,) * 2
+    power = float(request.power)
+    return Statistic(centers, pairs, power, cutoff, exclude, groups, request.entropy, directions)
 
 
 def scan_ns(store: SampleStore, k: int) -> float:
@@ -125,7 +126,7 @@ class Scan(Route):
         for query, center in enumerate(request.centers):
             logs = np.concatenate(list(exponents(store, self.weights, self.queries, query)))
             if request.allowed:
-                request.allowed.restrict(logs, query)
+                request.allowed.by_position(store).restrict(logs, query)
             with np.errstate(invalid="ignore"):
                 roots = np.sqrt(shares_of(request.power * logs))
             positions, scatter = np.flatnonzero(roots > 1e-75), np.zeros((k, k))

@@ -27,7 +27,7 @@ from ...._runtime.vector import (
 from ..heap import offer
 from ..products import SQUARES, TOTAL, four_dots
 from ..samples import exponent_at, values_at
-from ..tally import excluded
+from ..tally import excluded, group_at
 from .block import (
     LOGS,
     NEW_PEAK,
@@ -126,11 +126,16 @@ def _sift(exponents: Array, kept: Array, shift: Vector, cutoff: float, sift: boo
 
 @step
 def _leave_out(job: Job, exponents: Array, first: int, position: int) -> Vector:
-    """Remove each lane's excluded sample, and give its largest exponent without that."""
+    """Remove each lane's excluded samples, and give its largest exponent without those."""
+    groups = job.statistic.groups
     for lane in range(exponents.shape[1]):
-        i = excluded(job.statistic, min(first + lane, len(job.queries.curvature) - 1)) - position
-        if 0 <= i < len(exponents):
-            exponents[i, lane] = -np.inf
+        group = excluded(job.statistic, min(first + lane, len(job.queries.curvature) - 1))
+        if len(groups):
+            for i in range(len(exponents)):
+                if groups[position + i] == group:
+                    exponents[i, lane] = -np.inf
+        elif 0 <= group - position < len(exponents):
+            exponents[group - position, lane] = -np.inf
     top = full(exponents, -np.inf)
     for i in range(len(exponents)):
         top = maximum(load(exponents, (i, 0)), top)
@@ -217,7 +222,7 @@ def _refine(
 def _exact_exponent(job: Job, position: int, query: int, spare: Array) -> float:
     """Give log w + ℓ(x), in natural logarithms."""
     log_weight = job.log_weights[position]
-    if log_weight == -np.inf or position == excluded(job.statistic, query):
+    if log_weight == -np.inf or group_at(job.statistic, position) == excluded(job.statistic, query):
         return -np.inf
     return log_weight + exponent_at(values_at(job.samples, position, spare), job.queries, query)
 

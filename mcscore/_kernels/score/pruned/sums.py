@@ -18,7 +18,7 @@ from ..heap import offer
 from ..records import Averages, Exponents, Statistic
 from ..samples import Samples, exponent_at, prefetch_sample, read_centered, values_at
 from ..scan.sums import Columns
-from ..tally import PEAK, add_row, add_tile, begin, excluded, finish, tile_exponents
+from ..tally import PEAK, add_row, add_tile, begin, excluded, finish, group_at, tile_exponents
 from . import bounds
 from .bounds import TILE, WIDTH, Index, Pairs, Probes, WeightBounds, box_uppers, sample_uppers
 from .projection import LEAST_SQUARE, SLAB_UNIT, cosine_margin, cosines, write_direction
@@ -232,7 +232,8 @@ def exact_log(search: Search, position: int, query: int, spare: Array) -> tuple[
     """Give log w + ℓ(x) for a sample, and its values."""
     x = values_at(search.samples, position, spare)
     log = search.log_weights[position] + exponent_at(x, search.queries, query)
-    return -np.inf if position == excluded(search.statistic, query) else log, x
+    left_out = group_at(search.statistic, position) == excluded(search.statistic, query)
+    return -np.inf if left_out else log, x
 
 
 @step

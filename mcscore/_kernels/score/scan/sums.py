@@ -11,7 +11,7 @@ from ...._runtime.types import Array
 from ..heap import offer
 from ..records import Averages, Exponents, Statistic
 from ..samples import Samples, exponent_at, values_at
-from ..tally import add_row, add_tile, begin, excluded, finish, tile_exponents
+from ..tally import add_row, add_tile, begin, excluded, finish, group_at, tile_exponents
 
 
 class Columns(NamedTuple):
@@ -78,7 +78,7 @@ def row_sums(
         segment, query = at // count, at % count
         begin(tally, out, at)
         for position in range(segment * size // segments, (segment + 1) * size // segments):
-            if position != excluded(statistic, query):
+            if group_at(statistic, position) != excluded(statistic, query):
                 x = values_at(samples, position, spare)
                 log = log_weights[position] + exponent_at(x, queries, query)
                 if out.top_logs.shape[1]:

@@ -1,0 +1,1 @@
+"""Sums with a weight for each window of each image."""
