@@ -91,6 +91,22 @@ def exp2_above(typing: Any, x: Any, floor: Any) -> Any:
 
 
 @lanewise
+def exp2_in_registers(builder: Any, x: Any, floor: Any) -> Any:
+    """As `exp2_above`, in fewer instructions, for loops with registers to spare for its terms."""
+    kind, double = x.type, x.type.element == ir.DoubleType()
+    terms, mantissa = (_FLOAT64_TERMS, 52) if double else (_FLOAT32_TERMS, 23)
+    integers = ir.VectorType(ir.IntType(64 if double else 32), kind.count)
+    rounder, power, *rest = (kind([c] * kind.count) for c in (1.5 * 2.0**mantissa, *terms[::-1]))
+    rounded = builder.fadd(x, rounder)
+    remainder = builder.fsub(x, builder.fsub(rounded, rounder))
+    for term in rest:
+        power = call_llvm(builder, "fmuladd", power, remainder, term)
+    field = builder.shl(builder.bitcast(rounded, integers), integers([mantissa] * kind.count))
+    power = builder.bitcast(builder.add(builder.bitcast(power, integers), field), kind)
+    return builder.select(builder.fcmp_ordered(">", x, floor), power, kind(None))
+
+
+@lanewise
 def log2_below(builder: Any, x: Any) -> Any:
     """At most 0.09 under log₂ x, read from the bits of a positive float64."""
     count = x.type.count

@@ -111,6 +111,22 @@ def default_vector(array: Any) -> VectorType:
     return VectorType(array.dtype, lanes_for(array.dtype.bitwidth // 8))
 
 
+def _register(array: Any) -> VectorType:
+    return VectorType(array.dtype, default_vector(array).part_lanes)
+
+
+@intrinsic
+def register_lanes(typing: Any, array: Any) -> Any:
+    """``register_lanes(array)``: how many of its floats fill a register, as a constant."""
+    return types.int64(array), lambda *_: ir.IntType(64)(_register(array).lanes)
+
+
+@intrinsic
+def load_register(typing: Any, array: Any, index: Any) -> Any:
+    """``load_register(array, index)``: as `load`, for a vector of one register."""
+    return _register(array)(array, index), loader(_register(array))
+
+
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """``load(array, index)``: a vector of the default width, starting at ``index``."""
@@ -128,22 +144,25 @@ def load_lanes(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def load_thirds(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """``load_thirds(array, index, lanes)``: as `load_lanes`, of every third number."""
+def load_triples(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """``load_triples(array, index, lanes)``: as `load_lanes`, of the three parts of triples."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = VectorType(array.dtype, lanes.literal_value)
-    count = 3 * vector.lanes
+    count, size = 3 * vector.lanes, 3 * vector.part_lanes
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = address_of(context, builder, signature.args, values)
         kind = ir.VectorType(vector.part_type.element, count)
         run = builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
-        size = 3 * vector.part_lanes
-        spans = (range(at, at + size, 3) for at in range(0, count, size))
-        return vector.join(builder, [shuffle(builder, run, run, span) for span in spans])
 
-    return vector(array, index, lanes), emit
+        def part(first: int) -> Any:
+            spans = (range(at, at + size, 3) for at in range(first, count, size))
+            return vector.join(builder, [shuffle(builder, run, run, span) for span in spans])
+
+        return context.make_tuple(builder, signature.return_type, [*map(part, range(3))])
+
+    return types.UniTuple(vector, 3)(array, index, lanes), emit
 
 
 @intrinsic

@@ -1,17 +1,20 @@
 """Lays images and their windows out for the patch-wise kernel."""
 
-import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.score.patches.sums import RUN, Canvas
+from .._kernels.score.patches.box import COLUMNS, Filter
+from .._kernels.score.patches.sums import BLOCK, RUN, Canvas
+from .._runtime.memory import odd_lines
 from .._runtime.types import Array
 from .._runtime.vector import lanes_for
 
-# What one more stage of the box filter costs beside its taps: timed at sizes 7 to 33.
+# What one more stage of the box filter costs, in taps: its store, and its room in the first cache.
 _STAGE_TAPS = 2
+# What a stage adds: from which result, where 0 is the filter's input, and at what distance.
+Stage = list[tuple[int, int]]
 
 
 class Patches(NamedTuple):
@@ -49,6 +52,7 @@ class Layout(NamedTuple):
     pixels: Array  # (length,): the pixel at each place, or −1
     centers: Array  # (pixels,): the place of each pixel's window
     dtype: np.dtype
+    tall: int  # a window's rows
 
     def spread_out(self, planes: Array) -> Array:
         """Put values for each pixel at all its places, and 0 at the rest."""
@@ -83,17 +87,21 @@ def layout_for(patches: Patches, dtype: np.dtype) -> Layout:
         _whole(down * pitch + across, lanes),
     )
     centers = np.flatnonzero(cuts >= 0)
-    # There is room for a move along a row, and for each stage to round its range.
-    margin = _whole(reach + pitch + RUN, lanes) + 6 * lanes
+    # There is room for a move along a row, and for each stage of the filter to round its range.
+    kinds, stages = _filter_stages(down, across, pitch)
+    reaches = _whole(np.array([max(abs(far) for _, far in taps) for taps in stages]), lanes)
+    margin = int(reaches.sum()) + _whole(pitch + RUN, lanes) + 2 * lanes
+    row = odd_lines(length + 2 * margin, dtype)
     pixels = np.pad(grid.ravel(), (0, length - grid.size), constant_values=-1)
-    cuts = np.pad(cuts, (margin, length - grid.size + margin), constant_values=-1).astype(dtype)
+    cuts = np.pad(cuts, (margin, row - grid.size - margin), constant_values=-1).astype(dtype)
     inner = (0, 0) if patches.wrap else (down, across)
     moves = _moves(centers.reshape(height, width), pitch, inner, patches.equivariant)
     moves[:, 1:] = np.column_stack([moves[:, 1] // lanes * lanes, _whole(moves[:, 2], lanes)])
     strides = (1, patches.channels) if patches.channels_last else (height * width, 1)
-    box = _box_filter([(across, 1), (down, pitch)], length, len(cuts), lanes)
-    canvas = Canvas(length, lanes, margin, reach, _runs(pixels), strides, cuts, moves, *box)
-    return Layout(canvas, pixels, centers, dtype)
+    taps = np.array([_taps(stages, b, row) for b in range(BLOCK)]) + margin
+    box = Filter(np.column_stack([kinds, reaches.sum() - reaches.cumsum()]), taps, pitch)
+    canvas = Canvas(length, margin, reach, _runs(pixels), strides, cuts, moves, box)
+    return Layout(canvas, pixels, centers, dtype, 2 * down + 1)
 
 
 def _whole(count: Any, lanes: int) -> Any:
@@ -107,11 +115,11 @@ def _cuts(count: int, radius: int) -> Array:
 
 
 def _runs(pixels: Array) -> Array:
-    """Find the runs of pixels that follow on, and of zeros, with some of those at the end."""
-    pixels = np.append(pixels, [-1] * RUN)
+    """Find the runs of pixels that follow on."""
     follows = pixels[1:] == np.where(pixels[:-1] < 0, -1, pixels[:-1] + 1)
     starts = np.flatnonzero(np.append(True, ~follows))
-    return np.column_stack([starts, pixels[starts], np.diff(starts, append=len(pixels))])
+    runs = np.column_stack([starts, pixels[starts], np.diff(starts, append=len(pixels))])
+    return runs[pixels[starts] >= 0]
 
 
 def _moves(centers: Array, pitch: int, edges: tuple[int, int], equivariant: bool) -> Array:
@@ -129,29 +137,35 @@ def _moves(centers: Array, pitch: int, edges: tuple[int, int], equivariant: bool
     return np.column_stack([shifts, start + np.maximum(-shifts, 0), stop - np.maximum(shifts, 0)])
 
 
-def _box_filter(
-    axes: list[tuple[int, int]], length: int, row: int, lanes: int
-) -> tuple[Array, Array]:
-    """Give the stages and taps that sum over a radius, at a stride, along each axis."""
-    stages: list[list[tuple[int, int]]] = []  # the row and the distance of each tap
-    for radius, stride in axes:
-        size, source = 2 * radius + 1, len(stages)
-        # A long sum is of short ones, and of what they leave over. All have an odd number of taps.
-        part = min(
-            range(1, math.isqrt(size) + 3, 2),
-            key=lambda n: size // n + size % n + (n > 1) * (n + _STAGE_TAPS),
-        )
-        if part > 1:
-            stages.append([(source, (k - part // 2) * stride) for k in range(part)])
-        covered = size - size % part
-        taps = [(len(stages), k + part // 2) for k in range(0, covered, part)]
-        taps += [(source, k) for k in range(covered, size)]
-        stages.append([(where, (k - radius) * stride) for where, k in taps])
-    # Going forward gives the places that can be other than 0, and going back those that are read.
-    reaches = np.array([max(abs(distance) for _, distance in taps) for taps in stages])
-    reaches = _whole(reaches, lanes)
-    filled, needed = reaches.cumsum(), reaches.sum() - reaches.cumsum()
-    table = np.column_stack(
-        [np.cumsum([*map(len, stages)]), needed, needed, -filled, length + filled]
-    )
-    return table, np.array([where * row + distance for taps in stages for where, distance in taps])
+def _filter_stages(down: int, across: int, pitch: int) -> tuple[list[int], list[Stage]]:
+    """Give the kinds and the taps of the stages that sum over two radii. There are at least two."""
+    stages = [[(0, k * pitch) for k in (range(-down, down + 1) if down < 2 else [-down])]]
+    for lengths in _sums_for(2 * across + 1) or [[1]]:
+        middles = np.cumsum(lengths) - np.array(lengths) // 2 - 1 - sum(lengths) // 2
+        sources = [len(stages) if length > 1 else 1 for length in lengths]
+        stages.append(list(zip(sources, middles.tolist(), strict=True)))
+    return [len(stages[0]) if down < 2 else COLUMNS, *map(len, stages[1:])], stages
+
+
+@cache
+def _sums_for(size: int) -> list[list[int]]:
+    """Build up a sum of ``size`` numbers. Each step adds three or five: the last sum, or single."""
+    if size == 1:
+        return []
+    ways = []
+    for taps in (3, 5):
+        for copies in range(2, taps + 1):
+            length, left = divmod(size - (taps - copies), copies)
+            if length > 0 and length % 2 and not left:
+                ways.append([*_sums_for(length), [length] * copies + [1] * (taps - copies)])
+    return min(ways, key=lambda way: sum(len(lengths) + _STAGE_TAPS for lengths in way))
+
+
+def _taps(stages: list[Stage], b: int, row: int) -> Array:
+    """Place each stage's result and taps in the working rows. Image b's has the first and last."""
+    rows = [b, *range(BLOCK, BLOCK + len(stages) - 1), b]
+    table = np.zeros((len(stages), 6), np.int64)
+    for stage, taps in enumerate(stages):
+        places = [rows[source] * row + distance for source, distance in [(stage + 1, 0), *taps]]
+        table[stage, : len(places)] = places
+    return table

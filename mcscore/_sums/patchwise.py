@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.score.patches.sums import RUN, TERMS, Images, Windows, Work, window_sums
+from .._kernels.score.patches.sums import BLOCK, RUN, TERMS, Images, Windows, Work, window_sums
 from .._kernels.score.records import Exponents
 from .._runtime.exp import LN_2, LOG2_E
 from .._runtime.memory import aligned_zeros
 from .._runtime.threads import LONGEST_TASK_NS, even_slices, run, usable_cores
 from .._runtime.types import Array
+from .._runtime.vector import lanes_for
 from .allowed import Allowed
 from .canvas import Layout, Patches, layout_for
 from .exponents import select
@@ -28,7 +29,7 @@ _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 # Queries that share the laying out of an image have this much state, which fits the second cache.
 _GROUP_BYTES = 2**18
 # A segment's peaks take about this many terms to settle, and until then little is skipped.
-_SEGMENT_TERMS = 12 * TERMS
+_SEGMENT_TERMS = 4 * TERMS
 # Segments keep the cores busy when queries are few. This many results are held at most.
 _MOST_RESULTS = 64
 # A trial on one sample in this many bounds the size of the exponents that count.
@@ -120,20 +121,23 @@ def _on_shard(job: _Pass, shard: Shard) -> _Found:
 
 def _on_class(job: _Pass, shard: Shard) -> _Found:
     store, layout = shard.store, layout_for(job.patches, job.dtype)
+    positions = shard.weights.derived(_on_class, lambda logs: np.flatnonzero(logs > -np.inf))
+    if not len(positions):
+        return _nothing(job)
     canvas, count, channels = layout.canvas, len(job.queries.curvature), job.patches.channels
     limits, middle = job.allowed.by_position(store), store.center[: store.d].argsort()[store.d // 2]
     images = Images(
         store.samples,
         np.full(store.d, store.samples.offsets[middle]),
         np.full(store.d, store.samples.single_offsets[middle]),
-        np.arange(0, store.count, job.stride),
+        positions[:: job.stride].copy(),
         shard.weights.derived(Images, lambda logs: logs * LOG2_E),
         limits.groups if len(limits.groups) else np.arange(store.count),
         min(tolerable_cutoff(store, job.settings) + math.log2(len(canvas.moves)), 100.0),
     )
     center, unit = store.center[middle], store.unit[0]
-    terms = len(images.positions) * len(canvas.moves)
-    term_ns = _NUMBER_NS * canvas.length * (channels + 1) * job.dtype.itemsize / 4
+    terms = math.ceil(len(images.positions) / BLOCK) * len(canvas.moves)
+    term_ns = _NUMBER_NS * BLOCK * canvas.length * (channels + 1) * job.dtype.itemsize / 4
     together = max(_GROUP_BYTES // (canvas.length * (3 * channels + 2) * job.dtype.itemsize), 1)
     # Only sizes decide the segments, and calls end on whole `TERMS`, so threads change nothing.
     segments = _in_whole_terms(terms, max(_SEGMENT_TERMS, terms * count / _MOST_RESULTS))
@@ -166,8 +170,9 @@ def _in_whole_terms(count: int, longest: float) -> list[range]:
 
 
 def _workspace(layout: Layout, d: int, channels: int) -> Work:
-    row, stages = len(layout.canvas.cuts), 1 + len(layout.canvas.stages)
-    shapes = (d + 3 * RUN,), (channels, row), (stages, row), (stages, row)
+    row, rows = len(layout.canvas.cuts), BLOCK + len(layout.canvas.box.stages) - 1
+    tails = layout.tall, lanes_for(layout.dtype.itemsize)
+    shapes = (d + 3 * RUN,), (channels, BLOCK, row), (rows, row), tails, (BLOCK,)
     return Work(*(aligned_zeros(shape, layout.dtype) for shape in shapes))
 
 

@@ -2,8 +2,7 @@
 
 An image is laid on a *canvas*: one long row for each channel, with room between the image's own
 rows. Then a step across or down is a fixed distance, and so is the move to another window.
-A window's exponent is the sum of its pixels' terms, in base 2. No term is ever subtracted, as a
-running sum would, so a window is rounded only to its own size.
+A window's exponent is the sum of its pixels' terms, in base 2.
 """
 
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._runtime.convert import convert
-from ...._runtime.exp import exp2_above
+from ...._runtime.exp import exp2_in_registers
 from ...._runtime.jit import kernel, step
 from ...._runtime.types import Array
 from ...._runtime.vector import (
@@ -21,37 +20,41 @@ from ...._runtime.vector import (
     lanes_above,
     load,
     load_lanes,
-    load_thirds,
+    load_register,
+    load_triples,
     maximum,
+    register_lanes,
     store,
     where_positive,
 )
+from ..products import Four
 from ..samples import Samples, prefetch_sample, row_of
+from .box import Filter, box_filter
 
-# Terms that add up in the working type before they go into float64.
+# Images that go together. They share the loading of a query and the storing of its sums.
+# It is the length of a `Four`.
+BLOCK = 4
+# Blocks' sums that add up in the working type before they go into float64.
 TERMS = 256
 # Pixels copied at once. A copy may run over by all but one of them.
 RUN = 8
 # Rescaling the sums waits until a weight is this many binary orders above 1.
 _HEADROOM = 5
-# The columns of `Canvas.stages`: where its taps end, what later stages read before and after a
-# place, and the places outside which it is 0.
-TAPS, BEFORE, AFTER, FIRST, LAST = range(5)
+
+Move = tuple[int, int, int]  # a row of `Canvas.moves`
 
 
 class Canvas(NamedTuple):
     """Where pixels and windows are. Arrays with margins have place 0 at ``margin``."""
 
-    length: int  # a multiple of `lanes`
-    lanes: int
+    length: int  # of whole vectors, as every range of places is
     margin: int
     reach: int  # from a window's centre to its corner
-    runs: Array  # (n, 3): a place, the pixel that goes there or −1 for zeros, and how many follow
+    runs: Array  # (n, 3): a place, the pixel that goes there, and how many follow on
     strides: tuple[int, int]  # between a stored image's channels, and between its pixels
     cuts: Array  # with margins: the same number at windows that are cut in the same way
     moves: Array  # (n, 3): how far on the image's windows are, and the query's that may match
-    stages: Array  # (n, 5): those of the box filter. Each fills the next row of a scratch array
-    taps: Array  # the places in that array which they add, from place 0
+    box: Filter
 
 
 class Images(NamedTuple):
@@ -84,94 +87,85 @@ class Work(NamedTuple):
     """One thread's working memory, which starts as zeros."""
 
     pixels: Array  # an image's y, in its own order
-    image: Array  # (channels, length and margins)
-    terms: Array  # (1 + stages, length and margins): each pixel's term, then the filter's stages
-    weights: Array  # the same for the windows' weights
+    images: Array  # (channels, BLOCK, length and margins)
+    rows: Array  # (n, length and margins): a row for each image, then the box filter's own
+    tails: Array  # (size, lanes): more room for the filter
+    bias: Array  # (BLOCK,): log₂ w, or −inf for what the query may not use
 
 
 @kernel
 def window_sums(
     canvas: Canvas, images: Images, windows: Windows, work: Work, start: int, stop: int
 ) -> None:
-    """Add the terms from ``start`` to ``stop``, of which there is one for each image and move."""
+    """Add the terms from ``start`` to ``stop``, of which there is one for each block and move."""
     moves, positions = len(canvas.moves), images.positions
-    for i in range(start // moves, (stop + moves - 1) // moves):
-        position = positions[i]
-        _lay_out(canvas, images, position, work)
-        prefetch_sample(images.samples, positions[min(i + 1, len(positions) - 1)])
-        bias = images.bias[position]
+    for block in range(start // moves, (stop + moves - 1) // moves):
+        first = block * BLOCK
+        count = min(len(positions) - first, BLOCK)
+        for b in range(count):
+            prefetch_sample(images.samples, positions[min(first + b + 1, len(positions) - 1)])
+            _lay_out(canvas, images, positions[first + b], work, b)
         for query in range(len(windows.bend)):
-            wanted = bias > -np.inf and images.groups[position] != windows.exclude[query]
-            for term in range(max(i * moves, start), min((i + 1) * moves, stop)):
-                if wanted:
-                    _add_move(canvas, term - i * moves, bias, images.cutoff, windows, query, work)
+            for b in range(BLOCK):
+                position = positions[first + min(b, count - 1)]
+                wanted = b < count and images.groups[position] != windows.exclude[query]
+                work.bias[b] = images.bias[position] if wanted else -np.inf
+            for term in range(max(block * moves, start), min((block + 1) * moves, stop)):
+                _add_move(canvas, term - block * moves, images.cutoff, windows, query, work)
                 if (term + 1) % TERMS == 0 or term + 1 == stop:
                     _settle(windows, query)
 
 
 @step
-def _lay_out(canvas: Canvas, images: Images, position: int, work: Work) -> None:
-    """Put an image on the canvas. Each run mends what the one before ran over."""
-    samples, pixels, runs, apart = images.samples, work.pixels, canvas.runs, canvas.strides[1]
+def _lay_out(canvas: Canvas, images: Images, position: int, work: Work, b: int) -> None:
+    """Put an image on the canvas. Zeros after each run mend what it ran over."""
+    samples, pixels, runs, out = images.samples, work.pixels, canvas.runs, work.images
     raw, y = samples.raw[row_of(samples, position)], pixels[: len(images.offsets)]
     convert(raw, samples.kind, 0, samples.gain, images.offsets, images.single_offsets, y)
-    zeros = full(load_lanes(pixels, 0, RUN), 0)
-    for channel in range(len(work.image)):
-        out = work.image[channel]
+    zeros, margin, apart = full(load_lanes(pixels, 0, RUN), 0), canvas.margin, canvas.strides[1]
+    if apart == 3:
+        red, green, blue = out[0, b], out[1, b], out[2, b]
         for run in range(len(runs)):
-            place, count = canvas.margin + runs[run, 0], runs[run, 2]
-            first = channel * canvas.strides[0] + runs[run, 1] * apart
-            if runs[run, 1] < 0:
+            at, first, count = margin + runs[run, 0], 3 * runs[run, 1], runs[run, 2]
+            for j in range(0, count, RUN):
+                reds, greens, blues = load_triples(pixels, first + 3 * j, RUN)
+                store(red, at + j, reds)
+                store(green, at + j, greens)
+                store(blue, at + j, blues)
+            for channel in range(3):
+                store(out, (channel, b, at + count), zeros)
+        return
+    for channel in range(len(out)):
+        plane, source = out[channel, b], pixels[channel * canvas.strides[0] :]
+        for run in range(len(runs)):
+            at, first, count = margin + runs[run, 0], runs[run, 1], runs[run, 2]
+            if apart == 1:
                 for j in range(0, count, RUN):
-                    store(out, place + j, zeros)
-            elif apart == 1:
-                for j in range(0, count, RUN):
-                    store(out, place + j, load_lanes(pixels, first + j, RUN))
-            elif apart == 3:
-                for j in range(0, count, RUN):
-                    store(out, place + j, load_thirds(pixels, first + 3 * j, RUN))
+                    store(plane, at + j, load_lanes(source, first + j, RUN))
             else:
                 for j in range(count):
-                    out[place + j] = pixels[first + j * apart]
+                    plane[at + j] = source[(first + j) * apart]
+            store(plane, at + count, zeros)
 
 
 @step
 def _add_move(
-    canvas: Canvas, move: int, bias: float, cutoff: float, windows: Windows, query: int, work: Work
+    canvas: Canvas, move: int, cutoff: float, windows: Windows, query: int, work: Work
 ) -> None:
-    """Weigh the image's windows that are one distance on from the query's."""
+    """Weigh the block's windows that are one distance on from the query's."""
     shift, start, stop = canvas.moves[move, 0], canvas.moves[move, 1], canvas.moves[move, 2]
-    margin, lanes, spreading = canvas.margin, canvas.lanes, len(windows.shares) > 0
     first, last = _around(canvas, start, stop)
-    _pixel_terms(canvas, windows, query, work, shift, first, last)
-    _box_filter(canvas, work.terms, start, stop)
-    exponents, peaks = work.terms[len(canvas.stages)], windows.peaks[query]
-    recent, weights, image = windows.recent[query], work.weights[0], work.image
-    low, high = stop, start
-    for place in range(start, stop, lanes):
-        at = margin + place
-        exponent = load(exponents, at) + bias
-        if shift:
-            unlike = abs(load(canvas.cuts, at) - load(canvas.cuts, at + shift))
-            exponent = where_positive(unlike, -np.inf, exponent)
-        log = exponent - load(peaks, place)
-        if lanes_above(log, -cutoff) == 0:
-            continue
-        if spreading:
-            store(weights, at, exp2_above(log, -cutoff) * load(windows.shares, (query, place)))
-            low, high = min(low, place), place + lanes
-            continue
-        if lanes_above(log, _HEADROOM):
-            log = exponent - _raise_peaks(peaks, recent, place, exponent, cutoff)
-        _add_weighted(recent, place, exp2_above(log, -cutoff), image, at + shift)
-    if low < high:
-        first, last = _around(canvas, low, high)
-        _box_filter(canvas, work.weights, first, last)
-        spread = work.weights[len(canvas.stages)]
-        for place in range(first, last, lanes):
-            at = margin + place
-            _add_weighted(recent, place, load(spread, at), image, at + shift)
-            store(weights, at, full(weights, 0))
+    _pixel_terms(windows, query, work, canvas.margin, shift, first, last)
+    box_filter(canvas.box, work.rows, work.tails, start, stop)
+    # A constant count of sums unrolls the loop over them.
+    count, span = windows.recent.shape[1], (shift, start, stop)
+    if len(windows.shares):
+        if _weigh(canvas, windows, query, work, span, cutoff, 0):
+            _spread(canvas, windows.recent[query], work, span)
+    elif count == 4:
+        _weigh(canvas, windows, query, work, span, cutoff, 4)
+    else:
+        _weigh(canvas, windows, query, work, span, cutoff, max(count, 1))
 
 
 @step
@@ -181,53 +175,124 @@ def _around(canvas: Canvas, start: int, stop: int) -> tuple[int, int]:
 
 
 @step
+def _four(rows: Array, at: int) -> Four:
+    a, b = load_register(rows, (0, at)), load_register(rows, (1, at))
+    return a, b, load_register(rows, (2, at)), load_register(rows, (3, at))
+
+
+@step
 def _pixel_terms(
-    canvas: Canvas, windows: Windows, query: int, work: Work, shift: int, start: int, stop: int
+    windows: Windows, query: int, work: Work, margin: int, shift: int, start: int, stop: int
 ) -> None:
-    anchor, slope, image, out = windows.anchor[query], windows.slope[query], work.image, work.terms
-    bend, margin = full(out, windows.bend[query]), canvas.margin
-    for place in range(start, stop, canvas.lanes):
-        total = full(out, 0)
-        for channel in range(len(anchor)):
-            gap = load(image, (channel, margin + place + shift)) - load(anchor, (channel, place))
-            total = fma(gap, fma(gap, bend, load(slope, (channel, place))), total)
-        store(out, (0, margin + place), total)
+    """Fill each image's row with its pixels' terms, summed over the channels."""
+    anchors, slopes, bend = windows.anchor[query], windows.slope[query], windows.bend[query]
+    rows, images, lanes = work.rows, work.images, register_lanes(work.rows)
+    if len(images) == 3:
+        for place in range(start, stop, 3 * lanes):
+            for b in range(BLOCK):
+                at, terms = margin + place, full(rows, 0)
+                for k in range(3):
+                    gap = load(images, (k, b, at + shift)) - load(anchors, (k, place))
+                    terms = fma(gap, fma(gap, bend, load(slopes, (k, place))), terms)
+                store(rows, (b, at), terms)
+        return
+    for k in range(len(images)):
+        for place in range(start, stop, lanes):
+            at, anchor = margin + place, load_register(anchors, (k, place))
+            slope = load_register(slopes, (k, place))
+            for b in range(BLOCK):
+                gap = load_register(images, (k, b, at + shift)) - anchor
+                terms = load_register(rows, (b, at)) if k else full(gap, 0)
+                store(rows, (b, at), fma(gap, fma(gap, bend, slope), terms))
 
 
 @step
-def _box_filter(canvas: Canvas, rows: Array, start: int, stop: int) -> None:
-    """Sum the first row over the windows from ``start`` to ``stop``, into the last."""
-    stages, taps, margin, tap = canvas.stages, canvas.taps, canvas.margin, 0
-    for stage in range(len(stages)):
-        first = max(start - stages[stage, BEFORE], stages[stage, FIRST])
-        last = min(stop + stages[stage, AFTER], stages[stage, LAST])
-        end, out = stages[stage, TAPS], rows[stage + 1]
-        for at in range(margin + first, margin + last, canvas.lanes):
-            total = load(rows, (0, at + taps[tap]))
-            for k in range(tap + 1, end, 2):
-                total += load(rows, (0, at + taps[k])) + load(rows, (0, at + taps[k + 1]))
-            store(out, at, total)
-        tap = end
+def _store_four(rows: Array, at: int, values: Four) -> None:
+    store(rows, (0, at), values[0])
+    store(rows, (1, at), values[1])
+    store(rows, (2, at), values[2])
+    store(rows, (3, at), values[3])
 
 
 @step
-def _raise_peaks(
-    peaks: Array, recent: Array, place: int, exponent: Vector, cutoff: float
-) -> Vector:
-    old = load(peaks, place)
-    new = maximum(exponent, old)
-    decay = exp2_above(old - new, -cutoff)
+def _weigh(
+    canvas: Canvas, windows: Windows, query: int, work: Work, span: Move, cutoff: float, count: int
+) -> bool:
+    """Turn exponents into weights, and add to ``count`` sums. Say whether any weight counts.
+
+    With no sums, the weights are normalised and left in place of the exponents.
+    """
+    rows, peaks, recent = work.rows, windows.peaks[query], windows.recent[query]
+    (shift, start, stop), images, margin, found = span, work.images, canvas.margin, False
+    bias, zero = (
+        (work.bias[0], work.bias[1], work.bias[2], work.bias[3]),
+        full(load_register(rows, 0), 0),
+    )
+    for place in range(start, stop, register_lanes(rows)):
+        at = margin + place
+        a, b, c, d = _four(rows, at)
+        a, b, c, d = a + bias[0], b + bias[1], c + bias[2], d + bias[3]
+        top, peak = maximum(maximum(a, b), maximum(c, d)), load_register(peaks, place)
+        if shift:
+            unlike = abs(load_register(canvas.cuts, at) - load_register(canvas.cuts, at + shift))
+            peak = where_positive(unlike, np.inf, peak)
+        if lanes_above(top - peak, -cutoff) == 0:
+            if not count:
+                _store_four(rows, at, (zero, zero, zero, zero))
+            continue
+        if count and lanes_above(top - peak, _HEADROOM):
+            _raise_peaks(peaks, recent, place, where_positive(top - peak, top, -np.inf), cutoff)
+            peak = maximum(top, peak)
+        a, b = exp2_in_registers(a - peak, -cutoff), exp2_in_registers(b - peak, -cutoff)
+        c, d = exp2_in_registers(c - peak, -cutoff), exp2_in_registers(d - peak, -cutoff)
+        found = True
+        if count:
+            _add_weighted(recent, count, place, (a, b, c, d), images, at + shift)
+        else:
+            share = load_register(windows.shares, (query, place))
+            _store_four(rows, at, (a * share, b * share, c * share, d * share))
+    return found
+
+
+@step
+def _spread(canvas: Canvas, recent: Array, work: Work, span: Move) -> None:
+    """Give each pixel the weights of all the windows that hold it."""
+    (shift, start, stop), rows, margin = span, work.rows, canvas.margin
+    first, last = _around(canvas, start, stop)
+    low, high = _around(canvas, first, last)
+    for b in range(BLOCK):
+        for place in range(low, start):
+            rows[b, margin + place] = 0
+        for place in range(stop, high):
+            rows[b, margin + place] = 0
+    box_filter(canvas.box, rows, work.tails, first, last)
+    for place in range(first, last, register_lanes(rows)):
+        at = margin + place
+        if len(recent) == 4:
+            _add_weighted(recent, 4, place, _four(rows, at), work.images, at + shift)
+        else:
+            _add_weighted(recent, len(recent), place, _four(rows, at), work.images, at + shift)
+
+
+@step
+def _raise_peaks(peaks: Array, recent: Array, place: int, top: Vector, cutoff: float) -> None:
+    old = load_register(peaks, place)
+    new = maximum(top, old)
+    decay = exp2_in_registers(old - new, -cutoff)
     for k in range(len(recent)):
-        store(recent, (k, place), load(recent, (k, place)) * decay)
+        store(recent, (k, place), load_register(recent, (k, place)) * decay)
     store(peaks, place, new)
-    return new
 
 
 @step
-def _add_weighted(recent: Array, place: int, weight: Vector, image: Array, at: int) -> None:
-    store(recent, (0, place), load(recent, (0, place)) + weight)
-    for k in range(1, len(recent)):
-        store(recent, (k, place), fma(load(image, (k - 1, at)), weight, load(recent, (k, place))))
+def _add_weighted(
+    recent: Array, count: int, place: int, weights: Four, images: Array, at: int
+) -> None:
+    a, b, c, d = weights
+    store(recent, (0, place), load_register(recent, (0, place)) + ((a + b) + (c + d)))
+    for k in range(1, count):
+        y, total = _four(images[k - 1], at), load_register(recent, (k, place))
+        store(recent, (k, place), fma(y[3], d, fma(y[2], c, fma(y[1], b, fma(y[0], a, total)))))
 
 
 @step
