@@ -113,6 +113,53 @@ def test_sampling(race, report, images):
     report("Images, other jobs", {"samples": images.name, "job": "18 steps"} | found)
 
 
+@pytest.mark.parametrize("queries", [QUERIES, 1000])
+def test_classes(race, report, images, queries):
+    rng = np.random.default_rng(0)
+    labels, label = rng.permutation(len(images.train)) % 10, rng.integers(10, size=queries)
+    u = np.resize(images.queries(images.test, 20), (queries, images.train.shape[1]))
+    model = ScoreEstimator(images.train, dtype="float32", copy=False, labels=labels, **PIXELS)
+    denoise = partial(model.denoise, u, 20, alpha=1)
+    tracemalloc.start()
+    denoise(label=label)
+    held = tracemalloc.get_traced_memory()[0] / images.train.nbytes
+    tracemalloc.stop()
+    seconds, results = race(partial(denoise, label=label), {"all": denoise}, 3)
+    alone = ScoreEstimator(images.train[labels == 3], **PIXELS).denoise(u[label == 3], 20, alpha=1)
+    np.testing.assert_allclose(results["ours"][label == 3], alone, rtol=0, atol=5e-5)
+    row = {"samples": images.name, "queries": queries}
+    row["share of the full sum's time"] = f"{seconds['ours'] / seconds['all']:.2f}"
+    report("Ten classes", row | {"memory added, over the images'": f"{held:.3f}"})
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_nearest(race, report, images, count):
+    x, u = ((a.astype("f4") - 127.5) / 127.5 for a in (images.train, images.test[:1000]))
+    half_squares = 0.5 * np.einsum("ij,ij->i", x, x)
+
+    def by_torch():
+        bias, keys, points = map(torch.from_numpy, (-half_squares, x, u))
+        return torch.addmm(bias, points, keys.T).topk(count).indices.numpy()
+
+    def by_numpy():
+        closeness, rows = u @ x.T, []
+        closeness -= half_squares
+        for _ in range(count):
+            rows.append(closeness.argmax(axis=1))
+            closeness[np.arange(len(u)), rows[-1]] = -np.inf
+        return np.column_stack(rows)
+
+    peers = {"PyTorch": by_torch, "NumPy": by_numpy}
+    seconds, results = race(lambda: images.model.nearest(u, count)[0], peers, 3)
+    row = {"samples": images.name, "count": count, "time": duration(seconds["ours"])}
+    row["the same rows"] = f"{(results['ours'] == results['PyTorch']).all(axis=1).sum():,}"
+    for rows in map(results.get, peers):  # whose float32 rounding can swap two that nearly tie
+        ours, theirs = (np.linalg.norm(x[r] - u[:, None], axis=2) for r in (results["ours"], rows))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+    row |= {f"against {name}": ratio(seconds[name] / seconds["ours"]) for name in peers}
+    report("The nearest images to 1,000", row)
+
+
 def test_build(race, report, images):
     u = images.queries(images.test, 0.2)
 

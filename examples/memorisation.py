@@ -4,7 +4,7 @@
     python examples/memorisation.py --fashion FOLDER          # Fashion-MNIST's own .gz files
     python examples/memorisation.py images.npy --labels labels.npy
 
-It prints a table, and saves memorisation.png and nearest.png in --out.
+It prints a table, and saves memorisation.png, nearest.png and, for images, patches.png in --out.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import mcscore
+from mcscore import plot
 
 SIGMAS = np.geomspace(0.05, 80, 19)
 SHOWN, NEIGHBOURS = 10, 4
@@ -113,6 +114,27 @@ def draw_nearest(made, neighbours):
     return figure
 
 
+def window(noise):
+    """Give wide windows at high noise, which sets the outline, and narrow ones for the detail."""
+    return 2 * int(np.clip(3 * noise, 1, 99)) + 1
+
+
+def draw_patchwise(model):
+    """Sample the ideal and the patch-wise denoiser from the same noise."""
+    event, figure = model.event_shape, Figure(figsize=(SHOWN, 8.4), layout="constrained")
+    axis = None if len(event) == 2 else -1 if event[2] <= 4 else 0
+    patchwise = model.local(window, combine="average", channel_axis=axis)
+    noise = np.random.default_rng(0).standard_normal((SHOWN, *event))
+    denoisers = {"The ideal denoiser": model, "The patch-wise denoiser": patchwise}
+    for ax, (name, denoiser) in zip(figure.subplots(2), denoisers.items(), strict=True):
+        made = denoiser.sample(SHOWN, steps=30, sigma_min=SIGMAS[0], noise=noise)
+        distances = model.nearest(made)[1]
+        ratio = np.median(distances[:, 0] / distances[:, 1])
+        title = f"{name}: the nearest image is {ratio:.2f} times as far as the second"
+        plot.samples(made, model, ax=ax).set_title(title)
+    return figure
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("images", nargs="?", type=Path, help="a .npy of shape (N,) + event")
@@ -141,9 +163,11 @@ def main():
         print(f"The {name} is decided at sigma = {decided_at(levels, share):.2f}")
 
     made = (np.load(arguments.samples) if arguments.samples else made)[:SHOWN]
-    nearest = model.evaluate(made, 0.05, alpha=1, top=NEIGHBOURS).top_rows
+    nearest = model.nearest(made, NEIGHBOURS)[0]
     draw_curves(curves, levels, shares, len(images)).savefig(arguments.out / "memorisation.png")
     draw_nearest(made, scale * images[nearest] + shift).savefig(arguments.out / "nearest.png")
+    if images.ndim in (3, 4):
+        draw_patchwise(model).savefig(arguments.out / "patches.png")
 
 
 if __name__ == "__main__":

@@ -9,9 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from numpy.typing import ArrayLike
 
+from ._models.estimator import ScoreEstimator
+from ._models.inputs import of_samples
 from ._models.model import ScoreModel, backend_of, marginal_of
 from ._models.results import TiltSummary
 from ._runtime.types import Array
+from ._sums.gather import gather
 from ._validation.checks import check_one_each, finite_array
 from .roll import LossResult
 from .roll._pairing import check_same_order
@@ -22,6 +25,8 @@ _BLUE, _ORANGE, _INK, _GREY = "#2b7bba", "#e8702a", "#14213d", "#d9d9d9"
 _DENSITY = LinearSegmentedColormap.from_list("density", ["white", "#bfe0ee", "#62b0d9", _BLUE])
 _PIXELS, _ARROWS = 120, 15
 _MOST_MARKS, _MOST_LABELS = 5_000, 6
+# The last is the share of its cell that an image fills.
+_MOST_IMAGES, _NEAREST, _IMAGE_SIDE = 10, 3, 0.94
 
 Limits = Sequence[tuple[float, float]]
 
@@ -227,18 +232,22 @@ def _arrange(tilts: Array, parts: list[str], s: int) -> tuple[Array, str, list[i
 
 def samples(
     points: ArrayLike,
-    data: ArrayLike | None = None,
+    data: ArrayLike | ScoreModel | None = None,
     *,
     ax: Axes | None = None,
     columns: Sequence[int] | None = None,
     names: Sequence[str] | None = None,
 ) -> Axes:
-    """Draw new samples over the original data.
+    """Draw new samples over the original data, or new images above the nearest of those.
+
+    An event of two or three axes is an image, unless ``columns`` or ``names`` is given. The first
+    ten are drawn, each above its three nearest in ``data``. An axis of length 3 holds the colours.
 
     Parameters
     ----------
     points : array_like, shape (n,) + event
     data : array_like, shape (N,) + event, optional
+        In the same units. For images it may be their estimator, which knows its ``scale``.
     ax : matplotlib.axes.Axes, optional
     columns : sequence of one or two ints, optional
         The coordinates to draw, as histograms or a scatter. The first two by default.
@@ -255,6 +264,11 @@ def samples(
     >>> ax = plot.samples(p.tilt(v=[0, 5]).draw(200, rng=0), p.draw(200, rng=1))
     >>> ax.figure.savefig("samples.png")
     """
+    points = finite_array("samples", points)
+    if points.ndim in (3, 4) and columns is None and names is None:
+        return _images(points[:_MOST_IMAGES], data, ax)
+    if isinstance(data, ScoreModel):
+        raise ValueError("data may be a model only for images; pass its samples")
     given = {"data": data, "samples": points}
     arrays = {name: finite_array(name, a) for name, a in given.items() if a is not None}
     columns, ax = _columns(columns, int(np.prod(arrays["samples"].shape[1:]))), _axes(ax)
@@ -270,6 +284,42 @@ def samples(
             ax.scatter(shown[:, 0], shown[:, 1], s=size, color=color, alpha=0.65, lw=0, label=name)
     _legend(ax)
     return _label(ax, names, columns)
+
+
+def _images(points: Array, data: Any, ax: Axes | None) -> Axes:
+    if not points.size:
+        raise ValueError(f"there are no images to draw; samples has shape {points.shape}")
+    rows, low, high = points[None], points.min(), points.max()
+    if data is not None:
+        if not isinstance(data, ScoreModel):
+            data = ScoreEstimator(data, method="dense", copy=False)
+        if data.event_shape != points.shape[1:]:
+            raise ValueError(
+                f"data has images of shape {data.event_shape}, and samples of {points.shape[1:]}"
+            )
+        sums = of_samples(backend_of(data), "data").sums
+        nearest = data.nearest(points, _NEAREST)[0].T
+        nearest = nearest[nearest[:, 0] >= 0]
+        found = gather(sums, nearest.ravel(), slice(points[0].size))[0].T
+        rows = np.concatenate([rows, found.reshape(-1, *points.shape)])
+        low, high = sums.bulk.min(), sums.bulk.max()
+    shades = np.clip((rows - low) / (high - low or 1), 0, 1)
+    if points.ndim == 4 and 3 in (points.shape[1], points.shape[3]):
+        shades = shades if points.shape[3] == 3 else np.moveaxis(shades, 2, -1)
+    else:  # any other channels go one above another
+        if points.ndim == 4 and points.shape[3] < points.shape[1]:
+            shades = np.moveaxis(shades, -1, 2)
+        shades = shades.reshape(*rows.shape[:2], -1, shades.shape[-1])
+    ax = _axes(ax)
+    for rank, column in np.ndindex(shades.shape[:2]):
+        place = column - _IMAGE_SIDE / 2, column + _IMAGE_SIDE / 2
+        extent = *place, rank + _IMAGE_SIDE / 2, rank - _IMAGE_SIDE / 2
+        ax.imshow(shades[rank, column], "gray", vmin=0, vmax=1, extent=extent)
+    ax.set(xlim=(-0.5, len(points) - 0.5), ylim=(len(rows) - 0.5, -0.5), xticks=[])
+    ax.set(aspect=shades.shape[2] / shades.shape[3], frame_on=False)
+    ax.set_yticks(range(len(rows)), ["sample", *(f"nearest {k}" for k in range(1, len(rows)))])
+    ax.tick_params(length=0)
+    return ax
 
 
 def roll(

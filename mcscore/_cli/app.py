@@ -287,6 +287,12 @@ def sample(
     prior: Prior = None,
     new_prior: NewPrior = None,
     smooth: Smooth = False,
+    local: Annotated[
+        int | None,
+        Option(
+            metavar="SIZE", min=1, help="Make new images, from patches of this odd width in pixels."
+        ),
+    ] = None,
 ) -> None:
     """Make points from a tilted distribution, by reverse diffusion."""
     tilts = tilt_options(v, s, prior, new_prior, smooth)
@@ -297,7 +303,16 @@ def sample(
         raise ValueError(f"--sigma-min must be between 0 and 1; found {sigma_min:g}")
     check_choice("--method", method, ("ode", "sde"))
     run_sample(
-        source, n, tilts, out, plot, sigma_min=sigma_min, rng=seed, method=method, steps=steps
+        source,
+        n,
+        tilts,
+        out,
+        plot,
+        local,
+        sigma_min=sigma_min,
+        rng=seed,
+        method=method,
+        steps=steps,
     )
 
 

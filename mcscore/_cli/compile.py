@@ -46,6 +46,9 @@ def _run_kernels() -> None:
         ScoreEstimator(x.reshape(-1, 7), dtype=dtype).sweep(
             np.zeros((50, 7)), 0.5, s=np.linspace(0, 0.1, 99)
         )
+        ScoreEstimator(x.reshape(-1, 7, 10)[:99], dtype=dtype).local(3).denoise(
+            np.zeros((7, 10)), 1
+        )
     ScoreEstimator(x[:1000]).smooth(2).score(x[:50], 0.5)
     ScoreEstimator.from_tilts([x[:99], x[99:198]], s=[0, 0.1]).summary()
     ScoreEstimator(x[:99]).score(x[0], 0.5)

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .._models.estimator import ScoreEstimator
+from .._models.local import LocalDenoiser
 from .._runtime.threads import even_slices
 from .._runtime.types import Array
 from .._sums.bulk import far_off, surveyed
@@ -16,6 +18,8 @@ from .selection import EVERY_PIXEL, Samples, Selection, bulk_moments
 _BATCH_NUMBERS = 2**20
 # With pixels larger than this, noise levels up to 1 hide nothing.
 _LARGE_PIXEL = 20
+# Red, green, blue and opacity.
+_MOST_CHANNELS = 4
 
 
 def read_images(path: Path, event: tuple[int, ...] | None = None) -> Array:
@@ -61,3 +65,18 @@ def image_samples(paths: list[Path], selection: Selection) -> Samples:
         table.notes.append(f"the pixels run from {low:g} to {high:g}; consider --standardize")
     units = np.full(len(names), center), np.full(len(names), scale or 1.0)
     return Samples(table, names, x, None, *units, [], x[:, :0], first.shape[1:], independent=True)
+
+
+def local_denoiser(samples: Samples, size: int) -> LocalDenoiser:
+    """Give the patch-wise denoiser. The channels are on whichever end of the shape is short."""
+    images = samples.shaped(samples.x)
+    event, axis = images.shape[1:], None
+    if len(event) == 3 and min(event[0], event[2]) <= _MOST_CHANNELS:
+        axis = -1 if event[2] <= _MOST_CHANNELS else 0
+    elif len(event) != 2:
+        raise ValueError(
+            f"--local needs images of shape (height, width), or with up to {_MOST_CHANNELS} "
+            f"channels before or after those; found {event}"
+        )
+    model = ScoreEstimator(images, dtype="float32", copy=False, **samples.pixel_units())
+    return model.local(size, combine="average", channel_axis=axis)

@@ -11,6 +11,7 @@ from .._sampling.schedule import MOST_STEPS
 from .._validation.checks import check_result_size
 from .destination import PICTURE_SUFFIXES, check_destination
 from .grid import TiltOptions, make_grid
+from .images import local_denoiser
 from .new_rows import new_rows
 from .output import as_csv, print_table, printable, save, tell
 from .source import Source
@@ -22,6 +23,7 @@ def run_sample(
     tilts: TiltOptions,
     out: Path | None,
     picture: Path | None,
+    local: int | None,
     **options: Any,
 ) -> None:
     """Write new samples of one tilt, in the file's units."""
@@ -33,6 +35,10 @@ def run_sample(
         )
     if (steps := options["steps"] or 0) > MOST_STEPS:
         raise ValueError(f"--steps asks for {steps:,}, and the limit is {MOST_STEPS:,}")
+    if local is not None and (tilts.smooth or not source.images):
+        raise ValueError("--local needs --images, and cannot go with --smooth")
+    if local is not None and local % 2 == 0:
+        raise ValueError(f"--local must be odd, so that a patch has a centre; found {local}")
     with source.open(tilts) as samples:
         check_result_size((n,), len(samples.names))
         grid, model = make_grid(samples, tilts), source.estimator(samples)
@@ -40,12 +46,16 @@ def run_sample(
         if doubt.about_means:
             tell("warning", doubt.reason)
     tilted = grid.apply(model, 0)
-    if tilts.smooth:  # a fit is poor in its tails, which a later tilt would bring out
+    if local is not None:
+        denoiser = local_denoiser(samples, local).tilt(samples.shaped(tilted.v), tilted.s)
+        made = denoiser.sample(n, progress=True, **options)
+        points = samples.center + samples.scale * made.reshape(n, -1)
+    elif tilts.smooth:  # a fit is poor in its tails, which a later tilt would bring out
         points = new_rows(samples, tilted, n, **options)
     else:
         rows = "blends of the file's own rows" if options["sigma_min"] else "the file's own rows"
-        slow = ", which is slow for images" * bool(samples.image_shape)
-        tell("note", f"the points are {rows}; for new ones, pass --smooth{slow}")
+        flag = "--local 5" if len(samples.image_shape or ()) in (2, 3) else "--smooth"
+        tell("note", f"the points are {rows}; for new ones, pass {flag}")
         points = samples.center + samples.scale * tilted.sample(n, progress=True, **options)
     frame = pd.DataFrame(points, columns=samples.names)
     if out:

@@ -1,16 +1,22 @@
 """A model's fields and their derivatives in u, as operations that autograd knows.
 
-Every tensor here is float64, on the CPU, and has the whole batch shape in front.
+Every tensor here is on the CPU, and has the whole batch shape in front. All are float64 but the
+*limits*, which are whichever of ``exclude`` and ``label`` were given.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._models import batches
-from .._models.backend import Backend
+from .._models.backend import Backend, Queries
+from .._models.derivatives import jacobian_product
+from .._models.inputs import allowed_rows
 from .._sampling.conventions import Convention
+from .._sums.allowed import Allowed
 from .._validation.autograd import without_derivative
 from .._validation.tensors import lined_up
 
@@ -23,6 +29,12 @@ class Field(NamedTuple):
     backend: Backend
     convention: Convention
     name: str
+    limits: tuple[str, ...] = ()  # their names
+
+    def allowed(self, limits: Sequence[Tensor]) -> Allowed | None:
+        """Check the limits, which under `torch.vmap` have no values until now."""
+        given = dict(zip(self.limits, limits, strict=True))
+        return allowed_rows(self.backend, given.get("exclude"), given.get("label"))
 
 
 class _Task:
@@ -32,10 +44,10 @@ class _Task:
         self.field, self.transposed = field, transposed
 
 
-def evaluate(field: Field, u: Tensor, sigma: Tensor) -> Tensor:
+def evaluate(field: Field, u: Tensor, sigma: Tensor, *limits: Tensor) -> Tensor:
     """Give the field, differentiable in ``u``."""
     sigma = without_derivative(sigma, "a Denoiser has no derivative in sigma; detach it")
-    return _Value.apply(_Task(field), u, sigma)[0]
+    return _Value.apply(_Task(field), u, sigma, *limits)[0]
 
 
 class _Batched(torch.autograd.Function):
@@ -54,11 +66,11 @@ class _Value(_Batched):
     """Gives the field, and the denoised point that its derivative is centred on."""
 
     @staticmethod
-    def forward(task: _Task, u: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
-        (backend, convention, name), levels = task.field, sigma.detach().numpy()
-        alpha = convention.checked_alpha(levels)
+    def forward(task: _Task, u: Tensor, sigma: Tensor, *limits: Tensor) -> tuple[Tensor, Tensor]:
+        (backend, convention, name, _), levels = task.field, sigma.detach().numpy()
+        alpha, allowed = convention.checked_alpha(levels), task.field.allowed(limits)
         found = batches.answer(
-            backend, u, levels, alpha, None, batches.shaped(backend, "denoised", name)
+            backend, u, levels, alpha, allowed, batches.shaped(backend, "denoised", name)
         )
         value, denoised = (
             torch.tensor(found[key], dtype=u.dtype, device="cpu") for key in (name, "denoised")
@@ -74,17 +86,20 @@ class _Value(_Batched):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor, _: Any) -> Any:
-        u, sigma, denoised = ctx.saved_tensors
+        u, sigma, *limits, denoised = ctx.saved_tensors
         if ctx.field.name == "log_density":
-            return None, lined_up(upstream, u) * _slope(ctx.field, u, sigma), None
-        return None, _product(_Task(ctx.field, True), u, sigma, denoised, upstream), None
+            gradient = lined_up(upstream, u) * _slope(ctx.field, u, sigma, *limits)
+        else:
+            gradient = _product(_Task(ctx.field, True), upstream, u, sigma, *limits, denoised)
+        return None, gradient, None, *[None] * len(limits)
 
     @staticmethod
-    def jvp(ctx: Any, _: None, tangent: Tensor, __: Any) -> Any:
-        u, sigma, denoised = ctx.saved_tensors
+    def jvp(ctx: Any, _: None, tangent: Tensor, *__: Any) -> Any:
+        u, sigma, *limits, denoised = ctx.saved_tensors
         if ctx.field.name == "log_density":
-            return _Dot.apply(tangent, _slope(ctx.field, u, sigma), u.ndim - sigma.ndim), None
-        return _product(_Task(ctx.field), u, sigma, denoised, tangent), None
+            slope = _slope(ctx.field, u, sigma, *limits)
+            return _Dot.apply(tangent, slope, u.ndim - sigma.ndim), None
+        return _product(_Task(ctx.field), tangent, u, sigma, *limits, denoised), None
 
 
 class _Dot(torch.autograd.Function):
@@ -114,13 +129,13 @@ class _Dot(torch.autograd.Function):
         return _Dot.forward(changes, changes.new_ones(()), ctx.event_axes)
 
 
-def _slope(field: Field, u: Tensor, sigma: Tensor) -> Tensor:
+def _slope(field: Field, *queries: Tensor) -> Tensor:
     """Give the log density's gradient, which is the score without any control variate."""
-    return evaluate(Field(field.backend.uncorrected(), field.convention, "score"), u, sigma)
+    return evaluate(field._replace(backend=field.backend.uncorrected(), name="score"), *queries)
 
 
-def _product(task: _Task, u: Tensor, sigma: Tensor, denoised: Tensor, vector: Tensor) -> Tensor:
-    return _Product.apply(task, without_derivative(u, _FIRST_ORDER), sigma, denoised, vector)
+def _product(task: _Task, vector: Tensor, u: Tensor, *rest: Tensor) -> Tensor:
+    return _Product.apply(task, vector, without_derivative(u, _FIRST_ORDER), *rest)
 
 
 class _Product(_Batched):
@@ -128,24 +143,28 @@ class _Product(_Batched):
 
     @staticmethod
     def forward(task: _Task, *tensors: Tensor) -> Tensor:
-        u, sigma, denoised, vector = (tensor.numpy(force=True) for tensor in tensors)
-        backend, convention, name = task.field
-        queries = u, sigma, convention.checked_alpha(sigma)
-        return torch.from_numpy(
-            batches.derivative(backend, name, *queries, denoised, vector, task.transposed)
+        (backend, convention, name, _), (vector, u, sigma, *limits, denoised) = task.field, tensors
+        points, centers, vectors = (
+            tensor.numpy(force=True).reshape(-1, backend.d) for tensor in (u, denoised, vector)
         )
+        levels = sigma.numpy(force=True).ravel()
+        if allowed := task.field.allowed(limits):
+            allowed = Allowed._make(np.broadcast_to(each, sigma.shape).ravel() for each in allowed)
+        queries = Queries(points, levels, convention.checked_alpha(levels), allowed)
+        found = jacobian_product(backend, name, queries, centers, vectors, task.transposed)
+        return torch.from_numpy(found.reshape(u.shape))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         ctx.task = inputs[0]
-        ctx.save_for_backward(*inputs[1:4])
-        ctx.save_for_forward(*inputs[1:4])
+        ctx.save_for_backward(*inputs[2:])
+        ctx.save_for_forward(*inputs[2:])
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        back = _Task(ctx.task.field, not ctx.task.transposed)
-        return None, None, None, None, _Product.apply(back, *ctx.saved_tensors, upstream)
+        back, saved = _Task(ctx.task.field, not ctx.task.transposed), ctx.saved_tensors
+        return None, _Product.apply(back, upstream, *saved), *[None] * len(saved)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        return _Product.apply(ctx.task, *ctx.saved_tensors, tangents[-1])
+    def jvp(ctx: Any, _: None, tangent: Tensor, *__: Any) -> Tensor:
+        return _Product.apply(ctx.task, tangent, *ctx.saved_tensors)

@@ -4,10 +4,12 @@ from typing import Any
 
 import torch
 
+from .._models.local import LocalDenoiser, patchwise_backend
 from .._models.model import ScoreModel, backend_of
 from .._sampling.conventions import HasConvention, convention_named
 from .._validation import shapes
-from .._validation.tensors import floating, is_tracing, like, on_cpu
+from .._validation.checks import as_real
+from .._validation.tensors import floating, is_tensor, is_tracing, like, on_cpu
 from ._autograd import Field, evaluate
 
 
@@ -20,7 +22,8 @@ class Denoiser(torch.nn.Module, HasConvention):
 
     Parameters
     ----------
-    model : ScoreModel
+    model : ScoreModel or LocalDenoiser
+        The latter has no log density, and its derivatives raise a `RuntimeError`.
     convention : {"vp", "ve", "flow"}
         α is √(1 − σ²), 1 or 1 − σ.
 
@@ -39,12 +42,12 @@ class Denoiser(torch.nn.Module, HasConvention):
     tensor([4.])
     """
 
-    def __init__(self, model: ScoreModel, convention: str = "vp") -> None:
+    def __init__(self, model: ScoreModel | LocalDenoiser, convention: str = "vp") -> None:
         super().__init__()
-        if not isinstance(model, ScoreModel):
+        if not isinstance(model, ScoreModel | LocalDenoiser):
             raise ValueError(
-                f"model must be an estimator or a mixture; found {type(model).__name__}. "
-                "For a trained network, use Network"
+                "model must be an estimator or a mixture, or a LocalDenoiser; "
+                f"found {type(model).__name__}. For a trained network, use Network"
             )
         convention_named(convention)
         self.model, self.convention = model, convention
@@ -52,7 +55,9 @@ class Denoiser(torch.nn.Module, HasConvention):
     def extra_repr(self) -> str:
         return f"{self.model!r}, convention={self.convention!r}"
 
-    def forward(self, u: torch.Tensor, sigma: Any) -> torch.Tensor:
+    def forward(
+        self, u: torch.Tensor, sigma: Any, *, exclude: Any = None, label: Any = None
+    ) -> torch.Tensor:
         """Give E[X | U = u].
 
         Parameters
@@ -60,6 +65,8 @@ class Denoiser(torch.nn.Module, HasConvention):
         u : tensor, shape batch + event
         sigma : float or tensor
             Broadcastable to batch, or with as many axes as ``u`` and length 1 on the event's.
+        exclude, label : int or tensor of integers, broadcastable to batch, optional
+            As for `ScoreModel.denoise`.
 
         Returns
         -------
@@ -72,9 +79,11 @@ class Denoiser(torch.nn.Module, HasConvention):
         >>> f(torch.tensor([0.25, 2.0]), 1.0)  # tanh(u)
         tensor([0.2449, 0.9640])
         """
-        return self._field("denoised", u, sigma)
+        return self._field("denoised", u, sigma, exclude=exclude, label=label)
 
-    def score(self, u: torch.Tensor, sigma: Any) -> torch.Tensor:
+    def score(
+        self, u: torch.Tensor, sigma: Any, *, exclude: Any = None, label: Any = None
+    ) -> torch.Tensor:
         """Give ∇log q(u), with shape batch + event. The arguments are as for `forward`.
 
         Examples
@@ -84,9 +93,11 @@ class Denoiser(torch.nn.Module, HasConvention):
         >>> f.score(torch.tensor([-1.0, 2.0]), 0.5)
         tensor([ 1., -2.])
         """
-        return self._field("score", u, sigma)
+        return self._field("score", u, sigma, exclude=exclude, label=label)
 
-    def log_density(self, u: torch.Tensor, sigma: Any) -> torch.Tensor:
+    def log_density(
+        self, u: torch.Tensor, sigma: Any, *, exclude: Any = None, label: Any = None
+    ) -> torch.Tensor:
         """Give log q(u), with shape batch. The arguments are as for `forward`.
 
         Examples
@@ -96,21 +107,34 @@ class Denoiser(torch.nn.Module, HasConvention):
         >>> f.log_density(torch.tensor([0.0, 1.0]), 0.5)
         tensor([-0.9189, -1.4189])
         """
-        return self._field("log_density", u, sigma)
+        if isinstance(self.model, LocalDenoiser):
+            raise ValueError("a LocalDenoiser has no density, since each pixel has its own weights")
+        return self._field("log_density", u, sigma, exclude=exclude, label=label)
 
     @torch.compiler.disable  # the kernels are compiled already, and cannot be traced
-    def _field(self, name: str, u: Any, sigma: Any) -> torch.Tensor:
+    def _field(self, name: str, u: Any, sigma: Any, **given: Any) -> torch.Tensor:
         if is_tracing():  # which would record this one result as a constant
             raise RuntimeError(
                 "a Denoiser cannot be traced, as torch.func.linearize and make_fx do; "
                 "use torch.func.jvp"
             )
-        backend, u = backend_of(self.model), floating("u", torch.as_tensor(u))
+        model, u = self.model, floating("u", torch.as_tensor(u))
+        backend = backend_of(model) if isinstance(model, ScoreModel) else patchwise_backend(model)
         event, level = backend.labels.event, on_cpu("sigma", sigma)
         batch = shapes.batch_shape("u", tuple(u.shape), event, backend.count)
         level = level.reshape(
             shapes.level_shape("sigma", tuple(level.shape), tuple(u.shape), len(event))
         )
-        batch = shapes.broadcast_shapes(**{"u's batch": batch}, sigma=tuple(level.shape))
-        field = Field(backend, convention_named(self.convention), name)
-        return like(evaluate(field, on_cpu("u", u).expand(batch + event), level.expand(batch)), u)
+        limits = {key: _limit(key, value) for key, value in given.items() if value is not None}
+        each = {"sigma": level, **limits}
+        sizes = {key: tuple(tensor.shape) for key, tensor in each.items()}
+        batch = shapes.broadcast_shapes(**{"u's batch": batch}, **sizes)
+        field = Field(backend, convention_named(self.convention), name, tuple(limits))
+        rest = (tensor.expand(batch) for tensor in each.values())
+        return like(evaluate(field, on_cpu("u", u).expand(batch + event), *rest), u)
+
+
+def _limit(name: str, value: Any) -> torch.Tensor:
+    if is_tensor(value):
+        return value.cpu()
+    return torch.from_numpy(as_real(name, value).copy())

@@ -28,6 +28,11 @@ for d, method in [(1, "tree"), (2, "tree"), (3, "dense"), (4, "pruned"), (70, "p
         model.tilt(0.01).sample(5, steps=3, rng=0)
 pixels = np.broadcast_to(rng.integers(256, size=(99, 99), dtype=np.uint8), (99, 99))
 ScoreEstimator(pixels, scale=1 / 255, copy=False).score(pixels / 255, 0.5)
+for dtype in ("float64", "float32"):
+    tags = {"labels": np.arange(99) % 3, "groups": np.arange(99) // 2}
+    classes = ScoreEstimator(pixels.reshape(99, 3, 11, 3), dtype=dtype, **tags)
+    classes.local(3, combine="average", channel_axis=-1).sample(2, steps=2, label=[0, 1])
+    classes.nearest(np.zeros((30, 3, 11, 3)), label=1, exclude=4)
 chained = ScoreEstimator(x[:, :3], chains=np.arange(2000) % 2)
 chained.smooth().tilt(0.1).score(x[:9, :3], np.linspace(0, 1, 9))
 chained.summary(log_ratio=x[:, 0] / 9, quantiles=[0.1, 0.9])

@@ -5,7 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mcscore import naive
+from mcscore import ScoreEstimator, naive, plot
 
 IMAGES = np.random.default_rng(0).integers(256, size=(150, 6, 5, 3), dtype=np.uint8)
 Z = (IMAGES - IMAGES.mean()) / IMAGES.std()
@@ -45,6 +45,40 @@ def test_sample(cli, figures):
     assert_array_equal(drawn, IMAGES[nearest[:, :3].T.ravel()] / 255)
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])
+def test_sample_from_patches(cli, figures, order):
+    np.save("x.npy", IMAGES.transpose(order))
+    options = "--standardize --local 3 --v all=0.3 -n 2 --steps 8 --seed 0 --out s.npy --plot s.png"
+    run = cli("sample", "x.npy", "--images", *options.split())
+    axis = -1 if order[3] == 3 else 0
+    f = ScoreEstimator(Z.transpose(order)).local(3, combine="average", channel_axis=axis)
+    wanted = f.tilt(0.3).sample(2, steps=8, rng=0) * IMAGES.std() + IMAGES.mean()
+    assert_allclose(np.load("s.npy"), wanted, atol=0.1)
+    assert "own rows" not in run.err and len(figures[0].axes) == 8
+
+
+@pytest.mark.parametrize("form", ["last", "first", "grey", "one channel", "estimator"])
+def test_plot_draws_images_above_their_nearest(form):
+    forms = {"first": np.moveaxis(IMAGES, 3, 1), "grey": IMAGES[..., 0]}
+    data = (forms | {"one channel": IMAGES[..., :1]}).get(form, IMAGES)
+    points, shown = data[:12] * 0.5 + 60, IMAGES[..., 0] if data[0].size == 30 else IMAGES
+    rows = ((points[:10, None] - data) ** 2).reshape(10, 150, -1).sum(axis=2).argsort()[:, :3]
+    if form == "estimator":
+        points, data = points / 127.5 - 1, ScoreEstimator(data, scale=1 / 127.5, shift=-1)
+    ax = plot.samples(points, data, ax=Figure().subplots())
+    drawn = [image.get_array() for image in ax.images]
+    assert_allclose(drawn[:10], (shown[:10] * 0.5 + 60) / 255, atol=1e-12)
+    assert_allclose(drawn[10:], shown[rows.T.ravel()] / 255, atol=1e-12)
+
+
+def test_plot_without_images_to_compare():
+    assert len(plot.samples(IMAGES[:2], ax=Figure().subplots()).images) == 2
+    assert len(plot.samples(IMAGES[:2], IMAGES[:1], ax=Figure().subplots()).images) == 4
+    assert not plot.samples(IMAGES, IMAGES, columns=[0, 1], ax=Figure().subplots()).images
+    with pytest.raises(ValueError, match="data has images of shape"):
+        plot.samples(IMAGES, IMAGES[..., 0])
+
+
 def test_bench(cli):
     run = cli("bench", "x.npy", "--images", "--standardize", "--tilts", "2", "--points", "9")
     assert max(float(line.split()[-1]) for line in run.out.splitlines()[1:]) < 1e-9
@@ -59,6 +93,9 @@ def test_bench(cli):
         ("sweep x.npy other.npy --images", "needs (images,) + (6, 5, 3)"),
         ("sweep x.npy --images --points other.npy", "needs (images,) + (6, 5, 3)"),
         ("sample other.npy --images -n 1", "must be finite"),
+        ("sample x.npy -n 1 --local 3", "--local needs --images"),
+        ("sample x.npy --images -n 1 --local 3 --smooth", "cannot go with --smooth"),
+        ("sample x.npy --images -n 1 --local 4", "--local must be odd"),
     ],
 )
 def test_mistakes(cli, arguments, message):

@@ -189,3 +189,40 @@ def test_bad_input():
         F(U, 2)
     with pytest.raises(ValueError, match="has convention='vp', and the call has 've'"):
         mcscore.reverse_diffusion(F, (3, 2), convention="ve")
+
+
+@pytest.mark.parametrize("method", ["dense", "pruned", "tree"])
+@pytest.mark.parametrize("name", ["forward", "score", "log_density"])
+def test_labels_and_groups_reach_the_derivatives(method, name):
+    labels, groups = np.arange(300) % 3, np.arange(300) // 60
+    model = ScoreEstimator(X, labels=labels, groups=groups, method=method).tilt(0.3)
+    f, label = getattr(Denoiser(model), name), torch.tensor([0, 1, 2, -1, 0, 1])
+
+    def one(u, sigma, label):
+        return f(u, sigma, label=label, exclude=70)
+
+    backward, forward = (
+        torch.vmap(jacobian(one))(U, SIGMA, label)
+        for jacobian in (torch.func.jacrev, torch.func.jacfwd)
+    )
+    for i in range(6):
+        kept = (groups != 1) & ((labels == int(label[i])) | (i == 3))
+        alone = getattr(Denoiser(ScoreEstimator(X[kept]).tilt(0.3)), name)
+        assert_allclose(one(U, SIGMA, label.tolist())[i], alone(U[i], SIGMA[i]), atol=1e-7)
+        wanted = torch.autograd.functional.jacobian(lambda u: alone(u, SIGMA[i]), U[i])  # noqa: B023
+        assert_allclose(torch.stack([backward[i], forward[i]]), [wanted] * 2, atol=1e-6)
+
+
+def test_a_patchwise_denoiser_gives_tensors_and_no_derivatives():
+    local = ScoreEstimator(X.reshape(30, 4, 5), labels=np.arange(30) % 2).local(3)
+    f, u = Denoiser(local, "flow"), torch.ones((2, 4, 5), requires_grad=True)
+    found = f(u, 0.25, label=torch.tensor([1, 0]))
+    wanted = local.denoise(np.ones((4, 5)), 0.25, alpha=0.75, label=[1, 0])
+    assert found.dtype == torch.float32
+    assert_allclose(found.detach(), wanted, atol=1e-6)
+    with pytest.raises(RuntimeError, match="no derivative"):
+        f.score(u, 0.25).sum().backward()
+    with pytest.raises(RuntimeError, match="no derivative"):
+        torch.func.jvp(lambda u: f(u, 0.25), (u,), (u,))
+    with pytest.raises(ValueError, match="no density"):
+        f.log_density(u, 0.25)

@@ -84,6 +84,28 @@ def assert_same(found, expected):
             assert_allclose(getattr(found, name), value, rtol=1e-8, atol=1e-9, err_msg=name)
 
 
+def test_classes_groups_and_patches(client):
+    x = np.random.default_rng(1).standard_normal((5000, 2, 3))
+    u, rows = x[:20] + 0.3, np.arange(5000)
+    # Classes are missing from some blocks, and groups span them.
+    options = {"weights": WEIGHTS, "labels": rows // 2000, "groups": rows % 7}
+    asked = {"label": np.arange(20) % 4 - 1, "exclude": LEFT}
+
+    def answers(p):
+        found = p.evaluate(u, 0.6, top=2, stderr=True, covariance=True, **asked)
+        yield from (found.denoised, found.log_density, found.top_rows, found.stderr)
+        yield from (found.covariance, *p.nearest(u, **asked), p.denoise(u, 0, **asked))
+        yield p.local(3, combine="average", equivariant=True).denoise(u, 0.2, **asked)
+        yield p.local(1).sample(2, steps=2, noise=u[:2], label=1).shape
+
+    with ShardedEstimator(blocks(x), **options | {"labels": blocks(rows // 2000)}) as sharded:
+        both = (answers(p.tilt(0.2)) for p in (sharded, ScoreEstimator(x, **options)))
+        for found, wanted in zip(*both, strict=True):
+            assert_allclose(found, wanted, rtol=1e-8, atol=1e-9)
+        with pytest.raises(ValueError, match="label 1 leaves no sample"):
+            sharded.reweight(np.where(rows < 2000, 0, -np.inf)).local(1).denoise(u, 0.5, label=1)
+
+
 @pytest.mark.parametrize(
     "options",
     [
