@@ -144,25 +144,30 @@ def load_lanes(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def load_triples(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """``load_triples(array, index, lanes)``: as `load_lanes`, of the three parts of triples."""
-    if not isinstance(lanes, types.IntegerLiteral):
+def load_apart(typing: Any, array: Any, index: Any, parts: Any, like: Any) -> Any:
+    """``load_apart(array, index, parts, like)``: deal numbers out in turn to some vectors.
+
+    ``parts`` is a constant, and each is typed as ``like``. The array has those floats, or bytes.
+    """
+    if not isinstance(parts, types.IntegerLiteral):
         return None
-    vector = VectorType(array.dtype, lanes.literal_value)
-    count, size = 3 * vector.lanes, 3 * vector.part_lanes
+    step = parts.literal_value
+    count, size = step * like.lanes, step * like.part_lanes
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = address_of(context, builder, signature.args, values)
-        kind = ir.VectorType(vector.part_type.element, count)
+        kind = ir.VectorType(context.get_data_type(array.dtype), count)
         run = builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+        if array.dtype == types.uint8:
+            run = builder.uitofp(run, ir.VectorType(like.part_type.element, count))
 
-        def part(first: int) -> Any:
-            spans = (range(at, at + size, 3) for at in range(first, count, size))
-            return vector.join(builder, [shuffle(builder, run, run, span) for span in spans])
+        def vector(first: int) -> Any:
+            spans = (range(at, at + size, step) for at in range(first, count, size))
+            return like.join(builder, [shuffle(builder, run, run, span) for span in spans])
 
-        return context.make_tuple(builder, signature.return_type, [*map(part, range(3))])
+        return context.make_tuple(builder, signature.return_type, [*map(vector, range(step))])
 
-    return types.UniTuple(vector, 3)(array, index, lanes), emit
+    return types.UniTuple(like, step)(array, index, parts, like), emit
 
 
 @intrinsic

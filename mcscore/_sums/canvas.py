@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels.score.patches.box import COLUMNS, Filter
-from .._kernels.score.patches.sums import BLOCK, RUN, Canvas
+from .._kernels.score.patches.sums import BLOCK, Canvas
 from .._runtime.memory import odd_lines
 from .._runtime.types import Array
 from .._runtime.vector import lanes_for
@@ -90,7 +90,7 @@ def layout_for(patches: Patches, dtype: np.dtype) -> Layout:
     # There is room for a move along a row, and for each stage of the filter to round its range.
     kinds, stages = _filter_stages(down, across, pitch)
     reaches = _whole(np.array([max(abs(far) for _, far in taps) for taps in stages]), lanes)
-    margin = int(reaches.sum()) + _whole(pitch + RUN, lanes) + 2 * lanes
+    margin = int(reaches.sum()) + _whole(pitch, lanes) + 2 * lanes
     row = odd_lines(length + 2 * margin, dtype)
     pixels = np.pad(grid.ravel(), (0, length - grid.size), constant_values=-1)
     cuts = np.pad(cuts, (margin, row - grid.size - margin), constant_values=-1).astype(dtype)

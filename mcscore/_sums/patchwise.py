@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.score.patches.sums import BLOCK, RUN, TERMS, Images, Windows, Work, window_sums
+from .._kernels.score.patches.sums import BLOCK, TERMS, Images, Windows, Work, window_sums
 from .._kernels.score.records import Exponents
 from .._runtime.exp import LN_2, LOG2_E
 from .._runtime.memory import aligned_zeros
@@ -172,7 +172,7 @@ def _in_whole_terms(count: int, longest: float) -> list[range]:
 def _workspace(layout: Layout, d: int, channels: int) -> Work:
     row, rows = len(layout.canvas.cuts), BLOCK + len(layout.canvas.box.stages) - 1
     tails = layout.tall, lanes_for(layout.dtype.itemsize)
-    shapes = (d + 3 * RUN,), (channels, BLOCK, row), (rows, row), tails, (BLOCK,)
+    shapes = (d,), (channels, BLOCK, row), (rows, row), tails, (BLOCK,)
     return Work(*(aligned_zeros(shape, layout.dtype) for shape in shapes))
 
 

@@ -66,7 +66,7 @@ def close(found, expected, atol=1e-8):
 
 
 @every_form
-@pytest.mark.parametrize(("shape", "size"), [((5, 8, 3), 3), ((9, 7, 2), 5), ((4, 6, 1), 1)])
+@pytest.mark.parametrize(("shape", "size"), [((5, 10, 3), 3), ((9, 7, 2), 5), ((4, 6, 1), 1)])
 def test_agrees_with_brute_force(form, shape, size):
     (pixels, x), sigma = images(20, shape), np.array([0.02, 0.1, 0.5, 3, 50])
     u = noised(x, sigma)
@@ -158,7 +158,7 @@ def test_many_images_on_any_number_of_threads(dtype, combine):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("stored", ["i2", "f2", "f4", "f8", "fill", "far"])
 def test_stored_types_and_far_values(stored, dtype):
-    x = images(60, (4, 5, 2))[0].astype(stored if len(stored) == 2 else float)
+    x = images(20, (3, 9, 3))[0].astype(stored if len(stored) == 2 else float)
     offset, u = 1e7 * (stored == "far"), noised(x.astype(float), [4.0])[0]
     if stored == "fill":
         x[7, 1, 2, 0] = 1e30

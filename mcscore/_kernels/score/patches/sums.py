@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._runtime.convert import convert
+from ...._runtime.convert import KINDS, convert
 from ...._runtime.exp import exp2_in_registers
 from ...._runtime.jit import kernel, step
 from ...._runtime.types import Array
@@ -19,9 +19,9 @@ from ...._runtime.vector import (
     full,
     lanes_above,
     load,
+    load_apart,
     load_lanes,
     load_register,
-    load_triples,
     maximum,
     register_lanes,
     store,
@@ -36,8 +36,9 @@ from .box import Filter, box_filter
 BLOCK = 4
 # Blocks' sums that add up in the working type before they go into float64.
 TERMS = 256
-# Pixels copied at once. A copy may run over by all but one of them.
-RUN = 8
+# Pixels copied at once, which the rows of even a small image can fill.
+_RUN = 8
+_BYTES = KINDS.index(np.dtype(np.uint8))
 # Rescaling the sums waits until a weight is this many binary orders above 1.
 _HEADROOM = 5
 
@@ -118,34 +119,42 @@ def window_sums(
 
 @step
 def _lay_out(canvas: Canvas, images: Images, position: int, work: Work, b: int) -> None:
-    """Put an image on the canvas. Zeros after each run mend what it ran over."""
-    samples, pixels, runs, out = images.samples, work.pixels, canvas.runs, work.images
-    raw, y = samples.raw[row_of(samples, position)], pixels[: len(images.offsets)]
-    convert(raw, samples.kind, 0, samples.gain, images.offsets, images.single_offsets, y)
-    zeros, margin, apart = full(load_lanes(pixels, 0, RUN), 0), canvas.margin, canvas.strides[1]
-    if apart == 3:
-        red, green, blue = out[0, b], out[1, b], out[2, b]
-        for run in range(len(runs)):
-            at, first, count = margin + runs[run, 0], 3 * runs[run, 1], runs[run, 2]
-            for j in range(0, count, RUN):
-                reds, greens, blues = load_triples(pixels, first + 3 * j, RUN)
-                store(red, at + j, reds)
-                store(green, at + j, greens)
-                store(blue, at + j, blues)
-            for channel in range(3):
-                store(out, (channel, b, at + count), zeros)
-        return
-    for channel in range(len(out)):
-        plane, source = out[channel, b], pixels[channel * canvas.strides[0] :]
-        for run in range(len(runs)):
-            at, first, count = margin + runs[run, 0], runs[run, 1], runs[run, 2]
-            if apart == 1:
-                for j in range(0, count, RUN):
-                    store(plane, at + j, load_lanes(source, first + j, RUN))
+    """Put an image on the canvas. Bytes go straight there, and other types are converted first."""
+    samples, pixels = images.samples, work.pixels
+    raw = samples.raw[row_of(samples, position)]
+    if samples.kind == _BYTES:
+        _copy_runs(canvas, raw, samples.gain, images.offsets[0], work.images, b)
+    else:
+        convert(raw, samples.kind, 0, samples.gain, images.offsets, images.single_offsets, pixels)
+        _copy_runs(canvas, pixels, 1.0, 0.0, work.images, b)
+
+
+@step
+def _copy_runs(canvas: Canvas, raw: Array, gain: float, offset: float, out: Array, b: int) -> None:
+    """A run's last vector overlaps the one before, so that nothing past its end is touched."""
+    (between, apart), runs = canvas.strides, canvas.runs
+    gains = full(load_lanes(out, 0, _RUN), gain)
+    for run in range(len(runs)):
+        at, first, count = canvas.margin + runs[run, 0], runs[run, 1] * apart, runs[run, 2]
+        if apart == 3 and count >= _RUN:
+            red, green, blue = out[0, b], out[1, b], out[2, b]
+            for start in range(0, count, _RUN):
+                j = min(start, count - _RUN)
+                reds, greens, blues = load_apart(raw, first + 3 * j, 3, gains)
+                store(red, at + j, fma(reds, gains, offset))
+                store(green, at + j, fma(greens, gains, offset))
+                store(blue, at + j, fma(blues, gains, offset))
+            continue
+        for channel in range(len(out)):
+            plane, source = out[channel, b], first + channel * between
+            if apart == 1 and count >= _RUN:
+                for start in range(0, count, _RUN):
+                    j = min(start, count - _RUN)
+                    (values,) = load_apart(raw, source + j, 1, gains)
+                    store(plane, at + j, fma(values, gains, offset))
             else:
                 for j in range(count):
-                    plane[at + j] = source[(first + j) * apart]
-            store(plane, at + count, zeros)
+                    plane[at + j] = raw[source + j * apart] * gain + offset
 
 
 @step
@@ -292,7 +301,7 @@ def _add_weighted(
     store(recent, (0, place), load_register(recent, (0, place)) + ((a + b) + (c + d)))
     for k in range(1, count):
         y, total = _four(images[k - 1], at), load_register(recent, (k, place))
-        store(recent, (k, place), fma(y[3], d, fma(y[2], c, fma(y[1], b, fma(y[0], a, total)))))
+        store(recent, (k, place), fma(y[1], b, fma(y[0], a, total)) + fma(y[3], d, y[2] * c))
 
 
 @step
