@@ -116,7 +116,7 @@ def draw_nearest(made, neighbours):
 
 def window(noise):
     """Give wide windows at high noise, which sets the outline, and narrow ones for the detail."""
-    return 2 * int(np.clip(3 * noise, 1, 99)) + 1
+    return 2 * int(min(2 + 8 * noise, 999)) + 1
 
 
 def draw_patchwise(model):

@@ -54,7 +54,7 @@ def run_sample(
         points = new_rows(samples, tilted, n, **options)
     else:
         rows = "blends of the file's own rows" if options["sigma_min"] else "the file's own rows"
-        flag = "--local 5" if len(samples.image_shape or ()) in (2, 3) else "--smooth"
+        flag = "--local SIZE" if len(samples.image_shape or ()) in (2, 3) else "--smooth"
         tell("note", f"the points are {rows}; for new ones, pass {flag}")
         points = samples.center + samples.scale * tilted.sample(n, progress=True, **options)
     frame = pd.DataFrame(points, columns=samples.names)

@@ -315,7 +315,8 @@ class ScoreModel(ABC):
         )
         inputs.check_units(backend, "x", x)
         shapes.batch_shape("x", check_finite("x", x).shape, self.event_shape, backend.count)
-        fields = dict.fromkeys(["top_rows", "distances"], (whole_number("count", count, least=1),))
+        tail: shapes.Shape = (whole_number("count", count, least=1),)
+        fields = dict.fromkeys(["top_rows", "distances"], tail)
         allowed = inputs.allowed_rows(backend, exclude, label)
         found = batches.answer(backend, x, 1.0, 1.0, allowed, fields)
         return found["top_rows"], found["distances"]

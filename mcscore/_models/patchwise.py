@@ -101,7 +101,8 @@ def patchwise(
     patches = Patches(height, width, channels, last, average, bool(equivariant), bool(wrap))
     size = size if callable(size) else _checked_size("size", size, patches)
     state = {f.name: getattr(backend, f.name) for f in dataclasses.fields(backend) if f.init}
-    return PatchwiseBackend(**state | {"control": None}, patches=patches, size=size)
+    state["control"] = None
+    return PatchwiseBackend(**state, patches=patches, size=size)
 
 
 def _checked_size(name: str, size: Any, patches: Patches) -> int:

@@ -29,9 +29,11 @@ class Allowed(NamedTuple):
 
     def by_label(self) -> list[tuple[int, Array]]:
         """Give each label, with the numbers of its queries."""
+        if self.label.min() == self.label.max():
+            return [(int(self.label[0]), np.arange(len(self.label)))]
         order = np.argsort(self.label, kind="stable")
         labels, starts = np.unique(self.label[order], return_index=True)
-        return list(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))
+        return list(zip(labels.tolist(), np.split(order, starts[1:]), strict=True))
 
     def within_class(self) -> "Allowed | None":
         """Give the limits that are left once the samples are those of the queries' class."""
@@ -67,18 +69,15 @@ class Limits(NamedTuple):
 
     def restrict(self, logs: Array, query: int, first: int = 0) -> None:
         """Take the weight from what one query may not use, in the positions from ``first`` on."""
-        positions = np.arange(first, first + len(logs))
-        logs[self._groups_at(positions) == self.exclude[query]] = -np.inf
+        group, span = self.exclude[query], slice(first, first + len(logs))
+        if len(self.groups):
+            logs[self.groups[span] == group] = -np.inf
+        elif span.start <= group < span.stop:
+            logs[group - first] = -np.inf
         if self.label[query] >= 0:
-            members = self.store.members(int(self.label[query]))
-            logs[~np.isin(positions, members, kind="table")] = -np.inf
+            logs[self.store.labels[span] != self.label[query]] = -np.inf
 
     def left_out(self) -> tuple[Array, Array]:
-        """Give the positions that any query leaves out, and the group of each."""
-        positions = np.unique(self.exclude[self.exclude >= 0])
-        if len(self.groups):
-            positions = np.flatnonzero(np.isin(self.groups[: self.store.count], positions))
-        return positions, self._groups_at(positions)
-
-    def _groups_at(self, positions: Array) -> Array:
-        return self.groups[positions] if len(self.groups) else positions
+        """Give the positions in any of the groups that are left out, and the group of each."""
+        positions = np.flatnonzero(np.isin(self.groups[: self.store.count], self.exclude))
+        return positions, self.groups[positions]

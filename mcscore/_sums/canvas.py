@@ -62,7 +62,7 @@ class Layout(NamedTuple):
         """Add up the values at each pixel's places."""
         out, copies = values[..., self.centers], self.pixels >= 0
         copies[self.centers] = False
-        np.add.at(out, (..., self.pixels[copies]), values[..., copies])
+        np.add.at(out.T, self.pixels[copies], values.T[copies])
         return out
 
 
@@ -73,19 +73,15 @@ def layout_for(patches: Patches, dtype: np.dtype) -> Layout:
     down, across = (min(patches.size // 2, n - 1) for n in (height, width))
     numbers = np.arange(height * width).reshape(height, width)
     if patches.wrap:
-        pads, cuts = [(down, down), (across, across)], np.zeros_like(numbers)
+        pads, edges = [(down, down), (across, across)], (0, 0)
         grid = np.pad(numbers, pads, "wrap")
     else:
-        pads, cuts = (
-            [(0, 0), (0, across)],
-            _cuts(height, down)[:, None] * width + _cuts(width, across),
-        )
+        pads, edges = [(0, 0), (0, across)], (down, across)
         grid = np.pad(numbers, pads, constant_values=-1)
     pitch, length = grid.shape[1], _whole(grid.size, lanes)
-    cuts, reach = (
-        np.pad(cuts, pads, constant_values=-1).ravel(),
-        _whole(down * pitch + across, lanes),
-    )
+    reach = _whole(down * pitch + across, lanes)
+    ways = _cuts(height, edges[0])[:, None] * width + _cuts(width, edges[1])
+    cuts = np.pad(ways, pads, constant_values=-1).ravel()
     centers = np.flatnonzero(cuts >= 0)
     # There is room for a move along a row, and for each stage of the filter to round its range.
     kinds, stages = _filter_stages(down, across, pitch)
@@ -94,8 +90,7 @@ def layout_for(patches: Patches, dtype: np.dtype) -> Layout:
     row = odd_lines(length + 2 * margin, dtype)
     pixels = np.pad(grid.ravel(), (0, length - grid.size), constant_values=-1)
     cuts = np.pad(cuts, (margin, row - grid.size - margin), constant_values=-1).astype(dtype)
-    inner = (0, 0) if patches.wrap else (down, across)
-    moves = _moves(centers.reshape(height, width), pitch, inner, patches.equivariant)
+    moves = _moves(centers.reshape(height, width), pitch, edges, patches.equivariant)
     moves[:, 1:] = np.column_stack([moves[:, 1] // lanes * lanes, _whole(moves[:, 2], lanes)])
     strides = (1, patches.channels) if patches.channels_last else (height * width, 1)
     taps = np.array([_taps(stages, b, row) for b in range(BLOCK)]) + margin

@@ -186,6 +186,8 @@ class LocalSums:
     def totals_left_out(self, query: Exponents, allowed: Allowed) -> Array:
         if (shard := self.shard.of_class(int(allowed.label[0]))) is None:
             return np.full(len(allowed.label), -np.inf)
+        if shard.store.tags.groups is None:
+            return LocalSums(shard, self.settings).exponents_at(query, allowed.exclude)
         limits = allowed.by_position(shard.store)
         (positions, groups), names = limits.left_out(), np.unique(limits.exclude)
         logs = scan.exponents_at(shard.store, shard.weights, query, positions)

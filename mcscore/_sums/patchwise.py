@@ -25,7 +25,8 @@ from .protocol import Settings, Sums
 from .routes.scan import tolerable_cutoff
 from .store import Shard
 
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_SINGLE: np.dtype = np.dtype(np.float32)
+_DOUBLE: np.dtype = np.dtype(np.float64)
 # Queries that share the laying out of an image have this much state, which fits the second cache.
 _GROUP_BYTES = 2**18
 # A segment's peaks take about this many terms to settle, and until then little is skipped.

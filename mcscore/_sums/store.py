@@ -144,13 +144,17 @@ class SampleStore:
         """Give the same rows and other values, with only some of the coordinates."""
         return self._with(np.ascontiguousarray(self._raw[:, kept]), self.others, self._rows)
 
+    @property
+    def labels(self) -> Array:
+        """The class at each position."""
+        assert self.tags.labels is not None
+        return self.point_layouts.once("labels", partial(self.present, self.tags.labels))
+
     def members(self, label: int) -> Array:
         """Give the positions of one class's samples."""
 
         def sort() -> tuple[Array, Array]:
-            assert self.tags.labels is not None
-            labels = self.present(self.tags.labels)
-            return np.sort(labels), np.argsort(labels, kind="stable")
+            return np.sort(self.labels), np.argsort(self.labels, kind="stable")
 
         labels, positions = self.point_layouts.once(Tags, sort)
         return positions[labels.searchsorted(label) : labels.searchsorted(label, "right")]

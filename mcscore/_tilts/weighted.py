@@ -168,7 +168,8 @@ class WeightedSamples:
 
     def totals_over(self, allowed: Allowed) -> tuple[Exponents, Array]:
         """Give the same for each query, over the rows that it may use."""
-        weigh, tilts = partial(self.weigh, linear(self.d)), []
+        weigh = partial(self.weigh, linear(self.d))
+        tilts: list[Exponents] = []
         which, totals = np.empty(len(allowed.label), int), np.empty(len(allowed.label))
         for label, some in allowed.by_label():
             own = allowed.select(some)
