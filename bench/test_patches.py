@@ -80,7 +80,7 @@ def by_bands(xp, x, u, sigma, size, combine):
 @pytest.mark.parametrize("queries", [1, 8])
 @pytest.mark.parametrize("size", [3, 11])
 @pytest.mark.parametrize("combine", ["center", "average"])
-def test_speed(race, report, cifar, combine, size, queries):
+def test_patch_speed(race, report, cifar, combine, size, queries):
     (train, test), sigma = cifar, {3: 0.2, 11: 1}[size]
     u, x = noised(test[:queries], sigma), planes(train).astype("f4") / 127.5 - 1
     f = estimator(train).local(size, combine=combine, channel_axis=-1)
@@ -113,7 +113,7 @@ def test_equivariant(report, cifar, combine, size, wrap):
 
 
 @pytest.mark.parametrize("sigma", BEST_SIZES)
-def test_errors(report, cifar, sigma):
+def test_held_out(report, cifar, sigma):
     (train, test), size = cifar, BEST_SIZES[sigma]
     p, clean = estimator(train), test[:HELD_OUT]
     row = {"σ": sigma, "size": size}
