@@ -307,7 +307,7 @@ class ScoreModel(ABC):
         Examples
         --------
         >>> mcscore.ScoreEstimator([0.0, 1.0, 5.0]).nearest(4.0)
-        (array([2, 1]), array([1., 4.]))
+        (array([2, 1]), array([1., 3.]))
         """
         backend, x = (
             inputs.of_samples(self._backend, "nearest"),
