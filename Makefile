@@ -23,7 +23,7 @@ test: $(VENV)/test.installed
 # Each width compiles from cold, in a process of its own.
 test-widths: $(VENV)/test.installed
 	printf '%s\n' 128 256 512 | OMP_NUM_THREADS=1 xargs -P 3 -I BITS \
-		$(BIN)/python tests/widths.py BITS -q tests/sums/test_every_route.py
+		$(BIN)/python tests/widths.py BITS -q tests/sums/test_every_route.py tests/models/test_local.py
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

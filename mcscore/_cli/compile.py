@@ -50,6 +50,8 @@ def _run_kernels() -> None:
             np.zeros((7, 10)), 1
         )
     ScoreEstimator(x[:1000]).smooth(2).score(x[:50], 0.5)
+    known = ScoreEstimator(x[:2000]).with_potential(lambda x: (x * x).sum(axis=1) / 2, np.positive)
+    known.evaluate(x[:50], 0.5)
     ScoreEstimator.from_tilts([x[:99], x[99:198]], s=[0, 0.1]).summary()
     ScoreEstimator(x[:99]).score(x[0], 0.5)
     sensitivity(x[:999], x[:999, 0])

@@ -6,9 +6,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from .._runtime.types import Tensor
-from .._sampling.sampler import Sampler, State
-from .._sampling.schedule import Level
-from .._tilts.carrying import Steering, Unsettled, carrying_level, without_v
+from .._sampling.sampler import Sampler
+from .._tilts.carrying import Steering, Unsettled
 from .._tilts.exact_map import Tilt, broadcasts, levels_like, moved
 from .._tilts.fixed_point import Precision
 from .._validation.checks import finite_array, positive_number
@@ -96,19 +95,8 @@ class DenoisingModel(ABC, Generic[Source]):
         return_path: bool = False,
     ) -> Any:
         """Leave v out down to the hand-over level, carry the points across, and go on with it."""
-        steering, tilt = self._steering(noise, conditions, Unsettled()), self._tilt
-        crossing, ahead = carrying_level(sampler.levels, tuple(noise.shape), tilt)
-
-        def denoiser(u: Tensor, level: Level, state: State) -> Tensor:
-            part = tilt if state.level > crossing else without_v(tilt)
-            return steering.exact(at_least_single(u), level.sigma, part)
-
-        def carry(state: State, denoised: Tensor) -> tuple[State, Tensor]:
-            if state.level != crossing:
-                return state, denoised
-            return steering.carry(state, denoised, sampler.levels[crossing:], ahead)
-
-        points, states = sampler.run(denoiser, noise, rng, progress, return_path, carry)
+        steering = self._steering(noise, conditions, Unsettled())
+        points, states = steering.run(sampler, noise, rng, progress, return_path)
         points = self._bounded(points)
         return sampler.with_path(points, states) if return_path else points
 

@@ -528,7 +528,7 @@ class ScoreModel(ABC):
             names the tilts, and each entry has shape (N,) or is a number.
         quantiles : array_like, shape (Q,), optional
             Probabilities at which to add quantiles and their errors.
-        baseline : int or str, optional
+        baseline : int or key, optional
             A row's number, or its key in ``log_ratio``. It adds each mean's change from that
             row's. The rows share their samples, so a change is often known better than a mean.
 

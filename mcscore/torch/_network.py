@@ -327,10 +327,7 @@ class Network(DenoisingModel[_Trained], HasConvention):
         inputs = start, tilt.v, tilt.s, tilt.observed
         wanted = any(getattr(part, "requires_grad", False) for part in inputs)
         with torch.set_grad_enabled(wanted and torch.is_grad_enabled()):
-            steering = self._steering(start, conditions, Unsettled())
-            points, states = steering.run(sampler, start, rng, progress, return_path)
-            points = self._bounded(points)
-            return sampler.with_path(points, states) if return_path else points
+            return self._sample(sampler, start, rng, progress, conditions, return_path)
 
     def _sampler(self, method: str, steps: int | None, sigmas: Any, noise: torch.Tensor) -> Sampler:
         curve, lowest, highest = self._tilt.convention, self.sigma_min, self.sigma_max
