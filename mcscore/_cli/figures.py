@@ -24,7 +24,7 @@ from .specs import noised_limits
 
 _MOST_TILTS, _MOST_SIGMAS, _MOST_MEANS = 5, 3, 12
 _DRAWS = 1_000  # of each tilt, to choose the axis limits
-_MOST_IMAGES, _NEAREST = 10, 3
+_MOST_IMAGES = 10
 _MOST_DENSITIES, _BINS = 3, 200
 _MOST_PRIOR_PANELS, _MOST_NAMED_TILTS = 4, 12
 _POWERS = 2 ** np.linspace(-1, 1, 9)
@@ -216,12 +216,13 @@ def save_denoised(
     _save_images(path, samples, shown)
 
 
-def save_nearest(path: Path, model: ScoreModel, samples: Samples, points: Array) -> None:
+def save_nearest(path: Path, samples: Samples, points: Array) -> None:
     """Draw a few new images, and under them the nearest of the file's."""
-    points = points[:_MOST_IMAGES]
-    nearest = model.evaluate(points, 1e-3, alpha=1, top=min(_NEAREST, len(samples.x))).top_rows
-    rows = {f"nearest {rank + 1}": samples.x[row] for rank, row in enumerate(np.asarray(nearest).T)}
-    _save_images(path, samples, {"sample": samples.center + samples.scale * points} | rows)
+    new, old = samples.shaped(points[:_MOST_IMAGES]), samples.shaped(samples.x)
+    if new.ndim not in (3, 4):  # any other axes go one above another
+        new, old = (each.reshape(len(each), -1, each.shape[-1]) for each in (new, old))
+    with figure(path, panel=(len(new) + 1.5, 3.4)) as axes:
+        plot.samples(new, old, ax=axes[0, 0])
 
 
 def _save_images(path: Path, samples: Samples, rows: dict[str, Array]) -> None:

@@ -64,7 +64,7 @@ def run_sample(
     if picture and samples.image_shape:
         from .figures import save_nearest
 
-        save_nearest(picture, model, samples, (points - samples.center) / samples.scale)
+        save_nearest(picture, samples, points)
     elif picture:
         from .. import plot
         from .figures import figure, shown_columns

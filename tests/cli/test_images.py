@@ -41,8 +41,15 @@ def test_sample(cli, figures):
     nearest = ((made[:, None] - IMAGES) ** 2).sum(axis=(2, 3, 4)).argsort(axis=1)
     assert_allclose(made, IMAGES[nearest[:, 0]], atol=1e-6)
     assert "consider --standardize" in run.err
-    drawn = [ax.images[0].get_array() for ax in figures[0].axes[3:]]
+    drawn = [image.get_array() for image in figures[0].axes[0].images[3:]]
     assert_array_equal(drawn, IMAGES[nearest[:, :3].T.ravel()] / 255)
+
+
+@pytest.mark.parametrize(("event", "drawn"), [((90,), (1, 90)), ((2, 3, 3, 5), (18, 5))])
+def test_sample_draws_any_shape_as_images(cli, figures, event, drawn):
+    np.save("x.npy", IMAGES.reshape(-1, *event))
+    cli("sample", "x.npy", "--images", "-n", "2", "--steps", "3", "--plot", "s.png")
+    assert [image.get_array().shape for image in figures[0].axes[0].images] == [drawn] * 8
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])
@@ -54,7 +61,7 @@ def test_sample_from_patches(cli, figures, order):
     f = ScoreEstimator(Z.transpose(order)).local(3, combine="average", channel_axis=axis)
     wanted = f.tilt(0.3).sample(2, steps=8, rng=0) * IMAGES.std() + IMAGES.mean()
     assert_allclose(np.load("s.npy"), wanted, atol=0.1)
-    assert "own rows" not in run.err and len(figures[0].axes) == 8
+    assert "own rows" not in run.err and len(figures[0].axes[0].images) == 8
 
 
 @pytest.mark.parametrize("form", ["last", "first", "grey", "one channel", "estimator"])
