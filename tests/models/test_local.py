@@ -29,10 +29,12 @@ def brute_force(x, u, sigma, size, combine, equivariant, wrap, alpha=1.0, logs=0
     for i, j in np.ndindex(height, width):
         (down, rows), (across, columns) = along(i, height), along(j, width)
         windows[i, j] = (down, across), np.ix_(rows, columns)
-        alike.setdefault((down, across), []).append(x[:, rows][:, :, columns])
+        if equivariant:
+            alike.setdefault((down, across), []).append(x[:, rows][:, :, columns])
+    alike = {cut: np.array(patches) for cut, patches in alike.items()}
     out, counts = np.zeros(u.shape), np.zeros((height, width, 1))
     for place, (cut, pixels) in windows.items():
-        patches = np.array(alike[cut] if equivariant else [x[:, pixels[0], pixels[1]]])
+        patches = alike[cut] if equivariant else x[None, :, pixels[0], pixels[1]]
         squares = ((u[pixels] - alpha * patches) ** 2).sum(axis=(2, 3, 4))
         mean = np.tensordot(softmax(logs - squares / (2 * sigma**2)), patches, 2)
         if combine == "center":
@@ -138,21 +140,20 @@ def test_no_noise_and_no_signal():
         f.score(u, 0)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("combine", ["center", "average"])
-def test_many_images_on_any_number_of_threads(dtype, combine):
+def test_many_images_on_any_number_of_threads(combine):
     (pixels, x), sigma = images(7000, (4, 5, 3)), np.array([0.02, 0.2, 5])
     u, form = noised(x, sigma), FORMS[0] | {"combine": combine}
-    one, three = (
-        estimator(pixels, dtype=dtype, threads=threads)
-        .local(3, channel_axis=-1, **form)
-        .denoise(u, sigma, alpha=1, exclude=[1, 2, 3])
-        for threads in (1, 3)
-    )
-    np.testing.assert_array_equal(one, three)
-    for i in range(3):
-        expected = brute_force(np.delete(x, i + 1, 0), u[i], sigma[i], 3, **form)
-        close(one[i], expected, 3e-5 if dtype == "float32" else 1e-9)
+    expected = [brute_force(np.delete(x, i + 1, 0), u[i], sigma[i], 3, **form) for i in range(3)]
+    for dtype, tolerance in ("float32", 3e-5), ("float64", 1e-9):
+        one, three = (
+            estimator(pixels, dtype=dtype, threads=threads)
+            .local(3, channel_axis=-1, **form)
+            .denoise(u, sigma, alpha=1, exclude=[1, 2, 3])
+            for threads in (1, 3)
+        )
+        np.testing.assert_array_equal(one, three)
+        close(one, expected, tolerance)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -190,11 +191,11 @@ def test_samples_are_new_images_made_of_old_patches(capsys):
     stripes = np.arange(12) // 2 % 2 * 2.0 - 1
     x = np.array([np.roll(stripes, k) for k in range(4)] + [np.ones(12), -np.ones(12)])[:, None]
     p = ScoreEstimator(x, labels=[0, 0, 0, 0, 1, 2])
-    made = p.local(3).sample(30, rng=0, progress=True)
+    made = p.local(3).sample(30, steps=30, rng=0, progress=True)
     assert "Sampling" in capsys.readouterr().err
     assert np.median(p.nearest(made, 1)[1]) > 1 and np.median(np.abs(np.abs(made) - 1)) < 1e-3
     close(p.local(3).sample(2, rng=0, steps=5, label=[2, 1]), x[[5, 4]])
-    assert p.local(3).tilt(1.0).sample(30, rng=0).mean() > made.mean() + 0.5
+    assert p.local(3).tilt(1.0).sample(30, steps=30, rng=0).mean() > made.mean() + 0.5
     plain = mcscore.reverse_diffusion(p.local(3).denoise, (9, 1, 12), convention="ve", rng=0)
     assert np.median(np.abs(np.abs(plain) - 1)) < 1e-3
 
