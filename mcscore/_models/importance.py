@@ -1,10 +1,10 @@
 """Scores and tilts by self-normalised importance sampling, over any `Sums`."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,8 @@ from .control_variate import GradientControl
 _PLAIN_FIELDS, _LEAST, _MOST = {*ESTIMATE_FIELDS, "sigma"}, 1e-20, 1e20
 # A sweep's means are turned into scores in parts that fit the second cache, at this cost for each.
 _CACHED_NUMBERS, _FINISHING_NS = 2**15, 10
+
+Self = TypeVar("Self", bound="ImportanceBackend")
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +124,9 @@ class ImportanceBackend(Backend[WeightedSamples]):
         if queries.allowed is not None:
             # This also checks that some rows are left.
             tilt, log_totals = samples.totals_over(queries.allowed)
+            if (faint := self._faint(log_totals)).any():
+                parts = self._apart(queries, faint)
+                return _joined([(some, own.estimate(part, fields)) for some, own, part in parts])
         elif "log_density" in fields:
             tilt, log_totals = samples.own_total(exact=samples.has_far_values)
         if not queries.sigma.all():
@@ -159,6 +164,45 @@ class ImportanceBackend(Backend[WeightedSamples]):
             weighing = Weighing(both, Request(allowed=queries.allowed), self._mend_ess(found))
             out |= _both_errors(queries, self._stderr(weighing))
         return out | self._second_moments(both, found, queries.allowed, fields)
+
+    def _faint(self, log_totals: Array) -> Array:
+        """Mark the queries that are left only rows whose log weights would round ℓ away."""
+        return log_totals * np.finfo(float).eps < -self.sums.settings.rtol / 4
+
+    def _apart(self: Self, queries: Queries, faint: Array) -> Iterator[tuple[Array, Self, Queries]]:
+        """Give faint queries a backend of just their rows, where the heaviest has log weight 0.
+
+        Those of a class keep their ``exclude``, so they may be split again.
+        """
+        assert queries.allowed is not None
+        if not faint.all():
+            yield ~faint, self, queries.select(~faint)
+        (exclude, label), (labels, groups) = queries.allowed, self.tags
+        for wanted in np.unique(label[faint & (label >= 0)]):
+            some = faint & (label == wanted)
+            part = queries.select(some)._replace(
+                allowed=queries.allowed.select(some).within_class()
+            )
+            yield some, self._with_logs(np.where(labels == wanted, 0, -np.inf)), part
+        groups = np.arange(self.count or 0) if groups is None else groups
+        for group in np.unique(exclude[faint & (label < 0)]):
+            some = faint & (label < 0) & (exclude == group)
+            part = queries.select(some)._replace(allowed=None)
+            yield some, self._with_logs(np.where(groups == group, -np.inf, 0)), part
+
+    def _with_logs(self: Self, change: Array) -> Self:
+        change = self.as_array("log_ratio", change)
+        return replace(self, distribution=self.distribution.reweighted(change))
+
+    def of_classes(self, labels: Array) -> "ImportanceBackend":
+        """Give the mixture in which some classes have equal shares. The label −1 is all rows."""
+        allowed = Allowed(np.full(len(labels), -1), labels)
+        tilts, totals = self.distribution.totals_over(allowed)
+        totals, logs = totals - value_at(tilts, np.zeros(self.d)), np.full(self.count or 0, -np.inf)
+        for label, total in zip(labels, totals, strict=True):
+            kept = (label < 0) | (self.tags.labels == label)
+            logs[kept] = np.logaddexp(logs[kept], -total)
+        return self._with_logs(logs)
 
     def _second_moments(
         self, exponents: Exponents, found: Averages, allowed: Allowed | None, fields: Wanted
@@ -204,8 +248,14 @@ class ImportanceBackend(Backend[WeightedSamples]):
         self, queries: Queries, denoised: Array, vectors: Array, transposed: bool
     ) -> Array:
         """Multiply by the denoised point's Jacobian in θ, which for a plain mean is Cov[X | u]."""
-        means = Request(allowed=queries.allowed)
-        tilt = self.distribution.totals_over(queries.allowed)[0] if queries.allowed else None
+        means, tilt = Request(allowed=queries.allowed), None
+        if queries.allowed:
+            tilt, log_totals = self.distribution.totals_over(queries.allowed)
+            if (faint := self._faint(log_totals)).any():
+                out = np.empty_like(vectors)
+                for some, own, part in self._apart(queries, faint):
+                    out[some] = own._by_slope(part, denoised[some], vectors[some], transposed)
+                return out
         exponents = self._tilt(self._noise(queries), tilt)
 
         def covariance_times(centers: Array, directions: Array) -> Array:
@@ -247,17 +297,14 @@ class ImportanceBackend(Backend[WeightedSamples]):
         """Give the rows nearest to points with α = 1, and their distances."""
         sharp, top = self._sharp(queries), min(count, self.sums.count)
         found = self.sums.unweighted_average(sharp, Request(top=top, allowed=queries.allowed))
-        self._check_some_left(queries, found.top_rows[:, 0] < 0)
+        if queries.allowed and (empty := found.top_rows[:, 0] < 0).any():
+            self.distribution.totals_over(queries.allowed.select(empty))  # which says why
         # The anchor is the nearest point of the samples' box, so these two terms never cancel.
         outside = queries.u - sharp.anchor
         squares = np.einsum("mk,mk->m", outside, outside)[:, None]
         squares = squares - 2 * found.top_logs / sharp.curvature[:, None]
         rows, distances = _filled_up(found.top_rows, count, -1), np.sqrt(np.maximum(squares, 0))
         return {"top_rows": rows, "distances": _filled_up(distances, count, np.inf)}
-
-    def _check_some_left(self, queries: Queries, empty: Array) -> None:
-        if queries.allowed and empty.any():
-            self.distribution.totals_over(queries.allowed.select(empty))  # which says why
 
     def _denoised_and_score(
         self, queries: Queries, found: Averages, terms: list[Exponents], score: bool
@@ -341,6 +388,13 @@ class ImportanceBackend(Backend[WeightedSamples]):
             )
         k = 2 * self.d if self.control else self.d
         return k * k if "covariance" in fields or (self.control and "stderr" in fields) else k
+
+
+def _joined(parts: list[tuple[Array, Fields]]) -> Fields:
+    """Put the answers to some queries each back in order, in the fields that all have."""
+    masks, found = zip(*parts, strict=True)
+    order, names = np.nonzero(masks)[1].argsort(), set.intersection(*map(set, found))
+    return {name: np.concatenate([each[name] for each in found])[order] for name in names}
 
 
 def _both_errors(queries: Queries, stderr: Array) -> Fields:

@@ -637,7 +637,8 @@ class ScoreModel(ABC):
         Warns
         -----
         ReliabilityWarning
-            If the model's ESS is under min(100, half the untilted ESS).
+            If the model's ESS is under min(100, half the untilted ESS). With ``label``, both are
+            each class's own.
 
         Examples
         --------
@@ -647,17 +648,24 @@ class ScoreModel(ABC):
         2.0 1.0
         """
         shape, source = self._drawn_shape(n), self._backend.distribution
-        label = inputs.sampled_labels(self._backend, label, shape[0])
+        label, guide = inputs.sampled_labels(self._backend, label, shape[0]), self
+        classes = np.unique([] if label is None else label)
+        if by_class := (classes >= 0).any():
+            guide = self._with(inputs.of_samples(self._backend, "label").of_classes(classes))
         points = sample_model(
             lambda u, level, _: self.denoise(u, level.sigma, alpha=level.alpha, label=label),
             shape,
-            Plan(method, steps, sigma_min, *self._mean_and_spread()),
-            self._scouts(),
+            Plan(method, steps, sigma_min, *guide._mean_and_spread()),
+            guide._scouts(),
             noise,
             rng,
             progress,
         )
-        warn_of_tilts(source.samples, self.names, *self._own_faults())
+        if by_class and (samples := source.samples):
+            samples, ess = samples.scarcest(classes)
+            warn_of_tilts(samples, self.names, ess)
+        else:
+            warn_of_tilts(source.samples, self.names, *self._own_faults())
         return points.astype(self.dtype) if isinstance(points, np.ndarray) else points
 
     def draw(self, n: int, *, rng: Seed = None) -> Array:

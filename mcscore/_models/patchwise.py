@@ -55,10 +55,16 @@ class PatchwiseBackend(ImportanceBackend):
     def _denoise(self, queries: Queries, patches: Patches) -> Array:
         if patches.whole:
             return super().estimate(queries, {"denoised": ()})["denoised"]
+        if queries.allowed:
+            # This also checks that some rows are left.
+            totals = self.distribution.totals_over(queries.allowed)[1]
+            if (faint := self._faint(totals)).any():
+                denoised = np.empty_like(queries.u)
+                for some, own, part in self._apart(queries, faint):
+                    denoised[some] = own._denoise(part, patches)
+                return denoised
         allowed = queries.allowed or Allowed.everything(len(queries.u))
-        denoised = patchwise_means(self.sums, patches, self._exponents(queries), allowed)
-        self._check_some_left(queries, np.isnan(denoised[:, 0]))
-        return denoised
+        return patchwise_means(self.sums, patches, self._exponents(queries), allowed)
 
     def _exponents(self, queries: Queries) -> Exponents:
         samples, box, bulk = self.distribution, self.sums.box, self.sums.bulk

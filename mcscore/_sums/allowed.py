@@ -23,6 +23,11 @@ class Allowed(NamedTuple):
         """Give no limits on some queries."""
         return cls(np.full(count, -1), np.full(count, -1))
 
+    @classmethod
+    def of_class(cls, label: int) -> "Allowed":
+        """Keep one query to a class."""
+        return cls(np.array([-1]), np.array([label]))
+
     def select(self, queries: Any) -> "Allowed":
         """Give the limits on some of the queries."""
         return Allowed._make(field[queries] for field in self)

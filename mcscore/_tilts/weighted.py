@@ -166,17 +166,32 @@ class WeightedSamples:
         weighing = self.own_weighing(exact)
         return weighing.exponents, weighing.found.log_total
 
+    def class_weighing(self, label: int) -> Weighing:
+        """As `own_weighing`, for one class, or all for −1."""
+        if label < 0:
+            return self.own_weighing()
+        weigh = partial(self.weigh, linear(self.d), allowed=Allowed.of_class(label))
+        return self.memo.once(("class", label), weigh)
+
+    def scarcest(self, labels: Array) -> tuple["WeightedSamples", Array]:
+        """Give samples to judge by, and the least ESS of a class that has lost half its own."""
+        sums, least = self.original.sums, np.inf
+        flat = tilt_exponents(*linear(self.d)[:2], sums.box)
+        # As in `untilted_ess`, pooled sets go by their sizes.
+        average = sums.average if self.origin.pool is None else sums.unweighted_average
+        for label in labels.tolist():
+            ess = self.class_weighing(label).found.ess[0]
+            if ess < average(flat, Request(ess=True, allowed=Allowed.of_class(label))).ess[0] / 2:
+                least = min(least, ess)
+        return replace(self, original=self.original._replace(ess=np.inf)), np.array([least])
+
     def totals_over(self, allowed: Allowed) -> tuple[Exponents, Array]:
-        """Give the same for each query, over the rows that it may use."""
-        weigh = partial(self.weigh, linear(self.d))
+        """Give each query's tilt and log total, over the rows that it may use."""
         tilts: list[Exponents] = []
         which, totals = np.empty(len(allowed.label), int), np.empty(len(allowed.label))
         for label, some in allowed.by_label():
             own = allowed.select(some)
-            whole = partial(weigh, allowed=own.select([0])._replace(exclude=np.array([-1])))
-            tilt, _, found = (
-                self.own_weighing() if label < 0 else self.memo.once(("class", label), whole)
-            )
+            tilt, _, found = self.class_weighing(label)
             shares = np.zeros(len(some))
             if own.within_class():
                 shares = np.exp(self.sums.totals_left_out(tilt, own) - found.log_total)
@@ -185,7 +200,7 @@ class WeightedSamples:
             tilts.append(tilt)
             # Subtracting would cancel for a group with most of the weight, and there is only one.
             if (heavy := shares > 0.75).any():
-                tilt, _, found = weigh(allowed=own.select([heavy.argmax()]))
+                tilt, _, found = self.weigh(linear(self.d), allowed=own.select([heavy.argmax()]))
                 which[some[heavy]], totals[some[heavy]] = len(tilts), found.log_total
                 tilts.append(tilt)
         joined = Exponents(*map(np.concatenate, zip(*tilts, strict=True)))

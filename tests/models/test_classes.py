@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
-from mcscore import GaussianMixture, ScoreEstimator
+from mcscore import GaussianMixture, ReliabilityWarning, ScoreEstimator
 
 N, M = 600, 30
 RNG = np.random.default_rng(0)
@@ -88,6 +88,35 @@ def test_a_class_or_the_rest_of_one_may_have_almost_no_weight(dtype):
         assert value == pytest.approx(alone, rel=1e-4 if dtype == "float32" else 1e-9)
 
 
+@pytest.mark.parametrize("depth", [2.0**34, 1e30])
+def test_the_rows_that_are_left_may_have_log_weights_far_below_the_rest(depth):
+    x, u = (each.reshape(-1, 3, 4) for each in samples(12))
+    logs = np.where((LABELS == 1) | (GROUPS[0] == GROUPS), 0, -depth)
+    logs[(LABELS == 1) & (GROUPS[0] != GROUPS)] = -2 * depth
+    p = ScoreEstimator(x, log_weights=logs, **TAGS).tilt(0.2, 0.1)
+    asked, u = {"label": [1, -1, -1, 3], "exclude": [0, -1, 0, 0]}, u[:4]
+    found, local = asdict(p.evaluate(u, 0.8, top=2, **asked)), p.local(3).denoise(u, 0.8, **asked)
+    for i, kept in enumerate([logs < -depth, logs == 0, logs == -depth, logs == -depth]):
+        kept = kept & ((LABELS == 3) | (i < 3))
+        alone = ScoreEstimator(x, weights=1.0 * kept).tilt(0.2, 0.1)
+        assert_allclose(local[i], alone.local(3).denoise(u[i], 0.8), atol=1e-9)
+        for name, value in asdict(alone.evaluate(u[i], 0.8, top=2)).items():
+            if value is not None:
+                assert_allclose(found[name][i], value, 1e-9, 1e-9, err_msg=name)
+
+
+def test_a_class_is_sampled_on_its_own_schedule_and_judged_by_its_own_ess():
+    wide, narrow = 100 * samples(2)[0][:, 0], 1e-3 * samples(2)[1][:, 0]
+    p = ScoreEstimator([*wide, *narrow], labels=[0] * N + [1] * M)
+    asked = {"steps": 12, "rng": 0}
+    alone = ScoreEstimator(narrow).tilt(1.0).sample(9, **asked)
+    assert_allclose(p.tilt(1.0).sample(9, label=1, **asked), alone, atol=1e-9)
+    lopsided = p.reweight(np.r_[np.zeros(N), -50.0 * np.arange(M)])
+    lopsided.sample(2, label=[0, -1], **asked)
+    with pytest.warns(ReliabilityWarning, match="ESS down to 1\\)"):
+        lopsided.sample(2, label=[0, 1], **asked)
+
+
 def test_many_classes_on_any_number_of_threads():
     (x, u), labels = samples(5), np.arange(N) % 40 * 10**12
     u, label = np.tile(u, (3, 1)), labels[:90]
@@ -116,7 +145,7 @@ def test_sampling_by_class():
     x = samples(2)[0]
     p = ScoreEstimator(x, labels=LABELS)
     for label in 3, np.array([0, 1, 3, 3, 0]):
-        rows, distances = p.nearest(p.sample(5, label=label, rng=0), 1)
+        rows, distances = p.nearest(p.sample(5, label=label, steps=30, rng=0), 1)
         assert (LABELS[rows[:, 0]] == label).all() and distances.max() < 1e-2
 
 
@@ -127,6 +156,7 @@ def test_tags_are_matched_by_their_index_and_pass_through_pooling():
     assert p.nearest([0.0], 1, label=0)[0] == p.nearest([0.0], 1, exclude=0)[0] == [2]
     pooled = ScoreEstimator.from_tilts([[0.0, 1], [2.0, 3]], v=[0, 0.1], labels=[0, 1, 0, 1])
     assert pooled.nearest(0.0, label=1)[0].tolist() == [1, 3]
+    assert pooled.sample(1, label=1, steps=9, rng=0).round() in (1, 3)
 
 
 def test_nearest_at_the_edges():

@@ -213,6 +213,15 @@ def test_labels_and_groups_reach_the_derivatives(method, name):
         assert_allclose(torch.stack([backward[i], forward[i]]), [wanted] * 2, atol=1e-6)
 
 
+def test_a_class_of_almost_no_weight_has_its_derivatives():
+    labels = np.arange(300) % 2
+    f = Denoiser(ScoreEstimator(X, labels=labels, log_weights=-1e30 * labels))
+    found = torch.func.jacrev(lambda u: f(u, 0.5, label=[1, 0]))(U[0])
+    for jacobian, rows in zip(found, [X[1::2], X[::2]], strict=True):
+        wanted = torch.func.jacrev(Denoiser(ScoreEstimator(rows)))(U[0], 0.5)
+        assert_allclose(jacobian, wanted, atol=1e-8)
+
+
 def test_a_patchwise_denoiser_gives_tensors_and_no_derivatives():
     local = ScoreEstimator(X.reshape(30, 4, 5), labels=np.arange(30) % 2).local(3)
     f, u = Denoiser(local, "flow"), torch.ones((2, 4, 5), requires_grad=True)
