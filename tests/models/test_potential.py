@@ -73,6 +73,12 @@ def test_a_hard_wall(gradient, rng):
     assert model.log_density([-1.0], 0) == -np.inf
 
 
+def test_a_concave_potential_by_a_wall_is_no_log_density(rng):
+    p = ScoreEstimator(rng.pareto(4, 1500))
+    model = p.with_potential(lambda x: np.where(x > 0, 5 * np.log1p(np.abs(x)), np.inf))
+    assert model.log_evidence == pytest.approx(-np.log(4), abs=0.01)
+
+
 def test_a_tilt_that_the_samples_never_reach(rng):
     model, axis = model_of(GAMMA), GAMMA.rotation[0]
     tilted = model.tilt(20 * axis)

@@ -89,8 +89,10 @@ def mismatch(path: Path, particles: Particles, size: float, rng: np.random.Gener
 
 
 def curves_down(potential: Potential, x: Array, rng: np.random.Generator) -> bool:
-    """Say whether V is concave on average. Over its own density it is convex: E ΔV = E|∇V|²."""
+    """Say whether V is concave on average. Over its own density it is convex: E ΔV = E|∇V|².
+
+    A wall is an infinite bend, which lets V be concave everywhere inside it.
+    """
     steps = 0.1 * (x - rng.permutation(x))
     bends = potential.value(x + steps) + potential.value(x - steps) - 2 * potential.value(x)
-    bends = bends[np.isfinite(bends)]
     return bool(bends.sum() < -_CLEARLY * np.linalg.norm(bends))
