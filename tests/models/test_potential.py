@@ -9,8 +9,11 @@ from distributions import DISTRIBUTIONS, Exponential, Funnel, LogGamma, student,
 from numpy.testing import assert_allclose
 from potentials import Counted
 from scipy.special import digamma, gammaln
+from scipy.stats import norm
 
 from mcscore import GaussianMixture, ReliabilityWarning, ScoreEstimator
+from mcscore._sampling.tempering.checks import has_jump
+from mcscore._sampling.tempering.potential import Potential
 
 GAMMA = LogGamma(3, rotated=True)
 # Units from 10⁻³ to 10³, far from the origin, in an image's shape.
@@ -71,6 +74,35 @@ def test_a_hard_wall(gradient, rng):
     outside = np.array([[-0.2], [-3.0]])  # where every first draw misses the support
     assert_allclose(model.score(outside, 0.01), truth.score(outside, 0.01), rtol=1e-3)
     assert model.log_density([-1.0], 0) == -np.inf
+
+
+@pytest.mark.parametrize("height", [1, 1e10])
+def test_a_finite_jump_does_not_bias_the_score(height, rng):
+    x = rng.standard_normal(3000)
+    x = x[(x > 0) | (rng.random(len(x)) < np.exp(-height))]
+    model = ScoreEstimator(x).with_potential(lambda x: x * x / 2 + height * (x < 0), lambda x: x)
+    u, low = np.linspace(-0.1, 0.4, 50), np.exp(-height)
+    for sigma in (0.1, 0.5):
+        gain = np.sqrt(1 - sigma**2) / sigma
+        exact = (1 - low) * gain * norm.pdf(gain * u) / (low + (1 - low) * norm.cdf(gain * u)) - u
+        found = model.evaluate(u, sigma, stderr=True)
+        assert rms(found.score - exact) < 0.04
+        assert np.mean(np.abs(found.score - exact) < 2 * found.score_stderr) > 0.85
+    assert_allclose(model.score(u, 0), -u)
+
+
+@pytest.mark.parametrize(
+    ("value", "slope"),
+    [
+        (np.abs, np.sign),
+        (lambda x: x**-12 + x * x, lambda x: 2 * x - 12 * x**-13),
+        (lambda x: x * x - np.log(np.abs(x)), lambda x: 2 * x - 1 / x),
+        (lambda x: np.where(x > -2, x * x, np.inf), lambda x: 2 * x),
+        (lambda x: (1e6 + x * x).astype(np.float32), lambda x: 2 * x),
+    ],
+)
+def test_kinks_poles_walls_and_rounding_are_no_jumps(value, slope, rng):
+    assert not has_jump(Potential(value, slope, ()), rng.uniform(-2, 2, (500, 1)), rng)
 
 
 def test_a_concave_potential_by_a_wall_is_no_log_density(rng):

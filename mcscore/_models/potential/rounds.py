@@ -94,9 +94,9 @@ def draw_round(
     # The widest component comes last, and a wall that only it reaches is too far to matter.
     near = np.arange(n) < n - mixtures.counts[:, -1:]
     walled = (near & ~inside).any(axis=1) | ((mixtures.counts[:, -1] > n / 2) & ~inside.all(axis=1))
-    if target.has_gradient and inside.all():
+    if target.regressed and inside.all():
         gradients = np.ascontiguousarray(target.untilted_gradient(x)).reshape(count, n, d)
-    elif target.has_gradient:
+    elif target.regressed:
         gradients = np.zeros((count, n, d))
         if (wanted := inside & ~walled[:, None]).any():
             gradients[wanted] = target.untilted_gradient(out.points[wanted])

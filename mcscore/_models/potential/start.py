@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._kernels.potential.moments import STRANDS
 from ..._runtime.types import Array, Seed
-from ..._sampling.tempering.checks import check_gradient, curves_down, mismatch
+from ..._sampling.tempering.checks import check_gradient, curves_down, has_jump, mismatch
 from ..._sampling.tempering.path import BetweenTilts
 from ..._sampling.tempering.potential import Function, Potential
 from ..._tilts.summary import warn
@@ -116,6 +116,8 @@ class Start:
         if points is None:
             guide, points = refitted(guide, self._target(guide), self.rng)
         target, old = self._target(guide), self._backend
+        if target.has_gradient:
+            target = target._replace(regressed=not has_jump(self._potential, points, self.rng))
         witnesses = Witnesses.of(target, guide, points, self.rng)
         source = TiltedPotential(target, witnesses, int(self.rng.integers(2**63)))
         normals = Normals(self._draws, old.d, int(self.rng.integers(2**63)))

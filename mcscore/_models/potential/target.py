@@ -27,6 +27,7 @@ class Target(NamedTuple):
     v: Array
     s: float = 0.0
     observations: tuple[Observation, ...] = ()
+    regressed: bool = False  # which needs a gradient, and no finite jump in V
 
     @property
     def has_gradient(self) -> bool:

@@ -16,6 +16,8 @@ _POINTS, _STEPS = 64, 10.0 ** -np.arange(1, 8)
 _AGREEMENT, _SPOILED = 0.01, 0.25
 # A round of moves goes on until this correlation is left, or for this many evaluations of each.
 _KEPT, _BUDGET = 0.15, 40
+# Lines that are searched for a jump in V, the times that each is halved, and the least that counts.
+_LINES, _HALVINGS, _LEAST_JUMP = 256, 30, 0.05
 # A drift counts from this many of its errors.
 _CLEARLY = 5
 
@@ -52,6 +54,32 @@ def check_gradient(potential: Potential, x: Array, rng: np.random.Generator) -> 
         f"x = {np.array2string(x[wrong.argmax()], precision=4, threshold=8)}, and at "
         f"{wrong.sum() - 1} more of {len(x)} points"
     )
+
+
+def has_jump(potential: Potential, x: Array, rng: np.random.Generator) -> bool:
+    """Say whether V has a finite jump near points x (m, d) of its support. It needs the gradient.
+
+    Each line keeps the half in which the gradient explains less of V's rise, so it closes in on any
+    jump. By a pole the gradient is as steep as the rise, and by a jump it is far less so.
+    """
+    points = np.empty((3, _LINES, x.shape[1]))  # each line's start, middle and end
+    start, one, other = x[rng.integers(len(x), size=(3, _LINES))]
+    points[0], points[2] = start, start + one - other
+    for _ in range(_HALVINGS):
+        points[1] = (points[0] + points[2]) / 2
+        values = np.array([potential.value(each) for each in points])
+        if not (inside := (values < np.inf).all(axis=0)).any():
+            return False
+        points, values = points[:, inside], values[:, inside]
+        gradients, rises = [potential.gradient(each) for each in points], np.diff(values, axis=0)
+        with np.errstate(invalid="ignore", over="ignore"):  # a gradient may be infinite
+            slopes = (gradients * (points[1] - points[0])).sum(axis=2)
+            first, second = np.abs(rises - (slopes[1:] + slopes[:-1]) / 2)
+        points[np.where(first > second, 2, 0), np.arange(len(first))] = points[1]
+    # Rounding makes steps too, and one far above the points has no mass on either side.
+    least = _LEAST_JUMP + 1e-6 * np.abs(values).max(axis=0) + 100 * np.abs(slopes).max(axis=0)
+    near = values.min(axis=0) < potential.value(x).max() + 10
+    return bool((near & (np.abs(rises).max(axis=0) > least)).any())
 
 
 def values_inside(potential: Potential, x: Array) -> Array:
