@@ -276,6 +276,13 @@ def test_mistakes(arguments, message):
         GaussianMixture(np.zeros((1, 2)), variances=[1.0]).with_potential(*arguments)
 
 
+def test_a_tilt_with_no_integral_is_refused(monkeypatch):
+    monkeypatch.setattr("mcscore._sampling.tempering.smc._MOST_STAGES", 10)
+    model = GaussianMixture([0.0], variances=[2.0]).with_potential(np.abs)
+    with pytest.raises(ValueError, match=r"finite integral, under the tilt if there is one$"):
+        model.tilt(2).draw(1)
+
+
 def test_flat_samples_are_refused(rng):
     with pytest.raises(ValueError, match="constant coordinate"):
         ScoreEstimator(rng.standard_normal((200, 2)) * [1, 0]).with_potential(half_square)

@@ -222,7 +222,7 @@ def test_bounded_support_and_initial_points():
     [
         (lambda x: np.where(x[:, 0] > 0, np.nan, 0), "potential gave NaN at x"),
         (lambda x: x, r"must give shape \(1000,\)"),
-        (lambda x: x[:, 0], "did not reach"),
+        (lambda x: x[:, 0], "did not reach.*initial="),
         (lambda x: x[:, 0] ** 2, "did not reach"),
         (lambda x: 0 * x[:, 0], "did not reach"),
     ],

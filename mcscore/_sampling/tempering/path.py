@@ -30,7 +30,11 @@ class Path(ABC):
     ----------
     center, scale : ndarray, shape (d,)
         Roughly those of the start.
+    advice : str
+        For a user, if the target is not reached.
     """
+
+    advice = "check that exp(-potential) has a finite integral, under the tilt if there is one"
 
     def __init__(self, potential: Potential, center: Array, scale: Array) -> None:
         self.potential, self.center, self.scale = potential, center, scale
@@ -77,6 +81,11 @@ class FromDensity(Path):
 
 class FromWide(FromDensity):
     """Starts from a wide, heavy-tailed Student's t."""
+
+    advice = (
+        "check that exp(-potential) has a finite integral, or pass initial= with points near its "
+        "mass"
+    )
 
     def __init__(self, potential: Potential, initial: Any) -> None:
         (d,) = potential.event_shape

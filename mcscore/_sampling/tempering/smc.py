@@ -70,7 +70,7 @@ class Run:
             yield Stage(particles, beta, log_evidences)
             if beta == 1:
                 return
-        raise _not_reached(f"it stopped at β = {beta:.3g}")
+        raise self._not_reached(f"it stopped at β = {beta:.3g}")
 
     def settle(self, stage: Stage) -> tuple[int, ...]:
         """Move a stage's particles until they forget it, and stop drifting, in the tails too.
@@ -96,8 +96,11 @@ class Run:
     ) -> Array:
         left = self._mover.mix(particles, beta, kept, budget, tails)
         if np.abs((particles.x - self._path.center) / self._path.scale).max() > _RUNAWAY:
-            raise _not_reached("the particles keep drifting")
+            raise self._not_reached("the particles keep drifting")
         return left
+
+    def _not_reached(self, cause: str) -> ValueError:
+        return ValueError(f"tempering did not reach the target ({cause}); {self._path.advice}")
 
 
 def particle_count(n: Any, d: int) -> int:
@@ -134,13 +137,6 @@ def _temper(
             advance(stage.beta - beta)
             beta = stage.beta
         return stage, run.settle(stage)
-
-
-def _not_reached(cause: str) -> ValueError:
-    return ValueError(
-        f"tempering did not reach the target ({cause}); check that its density has a finite "
-        "integral, or for from_potential pass initial= with points near its mass"
-    )
 
 
 def _next_rise(gain: Array, room: float) -> float:
