@@ -1,6 +1,7 @@
 """`with_potential`, against exact scores."""
 
 import pickle
+import re
 from functools import cache
 
 import numpy as np
@@ -12,7 +13,8 @@ from scipy.special import digamma, gammaln
 from scipy.stats import norm
 
 from mcscore import GaussianMixture, ReliabilityWarning, ScoreEstimator
-from mcscore._sampling.tempering.checks import has_jump
+from mcscore._sampling.tempering.checks import has_jump, mismatch
+from mcscore._sampling.tempering.path import BetweenTilts
 from mcscore._sampling.tempering.potential import Potential
 
 GAMMA = LogGamma(3, rotated=True)
@@ -286,6 +288,13 @@ def test_a_tilt_with_no_integral_is_refused(monkeypatch):
 def test_flat_samples_are_refused(rng):
     with pytest.raises(ValueError, match="constant coordinate"):
         ScoreEstimator(rng.standard_normal((200, 2)) * [1, 0]).with_potential(half_square)
+
+
+@pytest.mark.parametrize(("scale", "cause"), [(1, "$"), (2, "their spread differs")])
+def test_few_samples_in_many_dimensions_are_judged_rightly(scale, cause, rng):
+    x, d = scale * rng.standard_normal((600, 150)), 150
+    path = BetweenTilts(Potential(half_square, np.positive, (d,)), np.zeros((2, d)), np.zeros(2), x)
+    assert re.match(cause, mismatch(path, path.evaluate(x), len(x), rng))
 
 
 def test_a_far_guide_warns_and_is_replaced(rng):

@@ -101,9 +101,7 @@ class Start:
         check_gradient(potential, rng.permutation(inside), rng)
         path = BetweenTilts(potential, np.zeros((2, x.shape[1])), np.zeros(2), inside)
         particles = path.evaluate(inside)
-        # The moves take their shape from the points, which in many dimensions itself shifts V.
-        error = min(size, _NEAR) ** -0.5 + 0.5 * x.shape[1] ** 1.5 / min(size, len(x))
-        if cause := mismatch(path, particles, error**-2, rng):
+        if cause := mismatch(path, particles, min(size, _NEAR), rng):
             text = "the model's draws do not follow exp(-potential), which the result describes"
             warn([f"{text}; {cause}"], depth=5)
         return cause, particles.x

@@ -105,6 +105,8 @@ def mismatch(path: Path, particles: Particles, size: float, rng: np.random.Gener
     for _ in range(2):
         mover.mix(particles, 0, _KEPT, _BUDGET)
     drifts = memory.drifts(particles)
+    # What is left of that push is slight in each coordinate, but in many dimensions V adds it up.
+    drifts[:, -1] -= 0.5 * x.shape[1] ** 1.5 / len(np.unique(x, axis=0))
     if drifts.max() <= _CLEARLY * math.sqrt(1 / size + 2 / len(x)):
         return ""
     before, after = (np.quantile(one, [0.1, 0.5, 0.9], axis=0) for one in (x, particles.x))
