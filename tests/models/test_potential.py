@@ -38,7 +38,7 @@ def half_square(x):
 
 
 @cache
-def model_of(truth, gradient=True, count=4000):
+def model_of(truth, gradient=True, count=2000):
     p = ScoreEstimator(truth.draw(count, np.random.default_rng(1)))
     return p.with_potential(truth.potential, truth.grad_potential if gradient else None)
 
@@ -60,13 +60,14 @@ def check_scores(truth, model, limits, rng, queries=60):
     ("name", "gradient"), [(name, name != "two normals, d = 10") for name in DISTRIBUTIONS]
 )
 def test_scores_errors_and_evidence(name, gradient, rng):
-    model = model_of(DISTRIBUTIONS[name], gradient)
+    model = model_of(DISTRIBUTIONS[name], gradient, 4000)
     check_scores(DISTRIBUTIONS[name], model, [0.004, 0.03, 0.04] if gradient else [0.15] * 3, rng)
     assert abs(model.log_evidence) < 4 * model.log_evidence_stderr < 0.05
 
 
 def test_heavy_tails(rng):
-    check_scores(truth := student(2), model_of(truth), [0.004, 0.01, 0.01], rng, queries=30)
+    model = model_of(truth := student(2), count=1500)
+    check_scores(truth, model, [0.004, 0.01, 0.01], rng, queries=30)
 
 
 @pytest.mark.parametrize("gradient", [False, True])
@@ -200,7 +201,8 @@ def test_derivatives(gradient, rng):
     torch = pytest.importorskip("torch")
     from mcscore.torch import Denoiser
 
-    f, u, steps = Denoiser(model_of(GAMMA, gradient)), np.array([0.3, -0.5, 0.2]), 1e-4 * np.eye(3)
+    model = model_of(GAMMA) if gradient else model_of(GAMMA, False)  # as the cache has them
+    f, u, steps = Denoiser(model), np.array([0.3, -0.5, 0.2]), 1e-4 * np.eye(3)
     for sigma in (0.1, 0.7):
         exact = (GAMMA.score(u + steps, sigma) - GAMMA.score(u - steps, sigma)) / 2e-4
         found = torch.autograd.functional.jacobian(
@@ -255,7 +257,8 @@ def test_a_call_gives_one_warning_of_too_few_draws(rng):
 
 
 def test_mass_that_no_draw_reaches_is_warned_of(rng):
-    model, u = model_of(truth := Funnel(1, rotated=False)), truth.noised(5, 0.9, rng)
+    truth = Funnel(1, rotated=False)
+    model, u = model_of(truth, count=1200), truth.noised(5, 0.9, rng)
     with pytest.warns(ReliabilityWarning, match="draws miss"):
         model.score(u, 0.9)
 
