@@ -101,28 +101,25 @@ def answer(
     return out.fields()
 
 
-def derivative(
+def jacobian_product(
     backend: Backend,
     field: str,
-    u: Array,
-    sigma: Array,
-    alpha: Array,
+    queries: Queries,
     denoised: Array,
     vectors: Array,
     transposed: bool,
 ) -> Array:
-    """Multiply vectors by a field's Jacobian in u, at queries that have been answered."""
-    out = np.empty((sigma.size, backend.d))
-    arrays = [*(a.reshape(out.shape) for a in (u, denoised, vectors)), sigma.ravel(), alpha.ravel()]
+    """Multiply vectors (M, d) by a field's Jacobian in u, at queries that have been answered."""
+    out = np.empty(vectors.shape)
     with backend.calling():
-        for part in _parts(backend, len(out), backend.width(sigma, ["derivative"])):
-            points, centers, some, sigmas, alphas = (np.array(a[part], order="C") for a in arrays)
+        for part in _parts(backend, len(out), backend.width(queries.sigma, ["derivative"])):
+            some = np.arange(part.start, part.stop)  # which copies, as kernels need
             with np.errstate(all="ignore"):  # loss scaling passes infinite vectors on purpose
                 found = backend.derivative(
-                    Queries(points, sigmas, alphas), centers, some, transposed
+                    queries.select(some), denoised[some], vectors[some], transposed
                 )
             out[part] = found[field]
-    return out.reshape(u.shape)
+    return out
 
 
 def _parts(backend: Backend, size: int, width: int) -> Iterable[slice]:

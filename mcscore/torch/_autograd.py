@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._models import batches
 from .._models.backend import Backend, Queries
-from .._models.derivatives import jacobian_product
+from .._models.batches import jacobian_product
 from .._models.inputs import allowed_rows
 from .._sampling.conventions import Convention
 from .._sums.allowed import Allowed
