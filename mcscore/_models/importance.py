@@ -28,8 +28,8 @@ from .control_variate import GradientControl
 
 # The fields of a call that is answered at once, and the range of its σ and α.
 _PLAIN_FIELDS, _LEAST, _MOST = {*ESTIMATE_FIELDS, "sigma"}, 1e-20, 1e20
-# A sweep's means are turned into scores in parts that fit the second cache, at this cost for each.
-_CACHED_NUMBERS, _FINISHING_NS = 2**15, 10
+# A sweep's means are turned into scores in parts that stay in cache, at this cost for each.
+_CACHED_NUMBERS, _FINISHING_NS = 2**17, 10
 
 Self = TypeVar("Self", bound="ImportanceBackend")
 

@@ -11,7 +11,7 @@ from ..._kernels.score.factored.sums import CUTOFFS
 from ..._kernels.score.line import sums
 from ..._kernels.score.records import Averages, Exponents
 from ..._runtime.exp import LOG2_E
-from ..._runtime.threads import LONGEST_TASK_NS, even_slices, run
+from ..._runtime.threads import LONGEST_TASK_NS, even_slices, run, usable_cores
 from ..._runtime.types import Array
 from ..._runtime.vector import LANES, lanes_for
 from ..averages import merge, stack
@@ -220,17 +220,26 @@ class Line(Sweep):
         return found, np.zeros(len(found.ess), bool)
 
     def _sweep_slab(self, bins: sums.Bins, line: sums.Line, points: sums.Points) -> Averages:
-        store, size, point_ns = self.store, self.call.size, self._point_ns(bins)
-        lanes = lanes_for(self.dtype.itemsize)
+        store, size, lanes = self.store, self.call.size, lanes_for(self.dtype.itemsize)
+        block_ns = lanes * self._point_ns(bins)
         blocks, numbers = math.ceil(size / lanes), _THRIFT * self.count * size * (self.width + 3)
-        segments = count_segments(2 * blocks, lanes * point_ns / 4, len(bins.middles), numbers)
+        segments = count_segments(2 * blocks, block_ns / 4, len(bins.middles), numbers)
+
+        # Each task reads its samples anew, so there are few, and as many for each thread.
+        tasks, threads = segments * blocks, self.threads or usable_cores()
+        most = min(
+            sums.blocks_held(self.width, line, lanes), LONGEST_TASK_NS * segments / (block_ns + 1)
+        )
+        groups = min(math.ceil(tasks / max(most, 1) / threads) * threads, tasks)
 
         def task(out: Averages, start: int, stop: int) -> None:
-            work = sums.workspace(store.d, store.k, self.width, line, self.dtype, stop - start)
-            sums.line_sums(bins, line, points, work, out, segments, start, stop)
+            together = math.ceil(tasks / groups) if stop else 0
+            work = sums.workspace(store.d, store.k, self.width, line, self.dtype, together)
+            span = start * tasks // groups, stop * tasks // groups
+            sums.line_sums(bins, line, points, work, out, segments, *span)
 
         shape = segments, self.count * size, self.width, 0
-        return run_segments(task, shape, segments * blocks, blocks * lanes * point_ns, self.threads)
+        return run_segments(task, shape, groups, blocks * block_ns, self.threads)
 
     def _line(self) -> sums.Line:
         assert self._fit is not None

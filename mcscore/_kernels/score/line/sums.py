@@ -45,7 +45,7 @@ _REST_TILES = 7
 # Sorted samples are scattered in memory, so each is fetched this many turns before its own.
 _AHEAD = 24
 # The blocks of points that share the reading of a tile, and the room for their sums.
-_MOST_BLOCKS, _HELD_NUMBERS = 8, 2**18
+_MOST_BLOCKS, _HELD_NUMBERS = 12, 2**19
 
 
 class Bins(NamedTuple):
@@ -111,11 +111,16 @@ class Work(NamedTuple):
     sums: Array  # (blocks, parts, 2 + width, T, LANES)
 
 
+def blocks_held(width: int, line: Line, lanes: int) -> int:
+    """Count the blocks of points that one thread has room for."""
+    numbers = (VALUES + width) * (len(line.steps) + POWERS) * lanes
+    return min(max(_HELD_NUMBERS // numbers, 1), _MOST_BLOCKS)
+
+
 def workspace(d: int, k: int, width: int, line: Line, dtype: np.dtype, blocks: int) -> Work:
     """Make working memory for ``width`` means, of k values in d dimensions."""
     lanes, tilts, powers = lanes_for(dtype.itemsize), len(line.steps), POWERS + -POWERS % ROWS
     parts, sums = lanes // LANES, VALUES + width + width % 2
-    blocks = min(blocks, max(_HELD_NUMBERS // (sums * (tilts + powers) * lanes), 1), _MOST_BLOCKS)
     return Work(
         np.empty((TILE, k)),
         np.ones((TILE, d + 2)),
