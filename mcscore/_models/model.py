@@ -587,13 +587,9 @@ class ScoreModel(ABC):
         >>> print(p.tilt_to_mean(0.75).v.round(3))  # log 3
         1.099
         """
-        target = as_real("mean", self._by_name("mean", mean, rest=np.nan)).astype(np.float64)
-        if target.shape not in ((), self.event_shape):
-            raise ValueError(f"mean must have shape {self.event_shape}; found {target.shape}")
-        check_finite("mean", np.where(np.isnan(target), 0, target))
-        start = self.tilt(s=s)
-        source, target = start._backend.distribution, np.broadcast_to(target, self.event_shape)
-        v, fixed = solve_for_mean(source, target.ravel(), self.names)
+        target, start = self._wanted_mean(mean), self.tilt(s=s)
+        source = start._backend.distribution
+        v, fixed = solve_for_mean(source, target, self.names)
         found = source.tilted(v, 0).fitted(fixed) if len(fixed) else source
         warn(own_faults(found, self.names))
         return self._with(replace(start._backend, distribution=found))
@@ -695,6 +691,14 @@ class ScoreModel(ABC):
         warn_of_tilts(source.samples, self.names, *self._own_faults())
         points = source.draw(shape[0], np.random.default_rng(rng))
         return points.reshape(shape).astype(self.dtype, copy=False)
+
+    def _wanted_mean(self, mean: Named) -> Array:
+        """Check the argument of `tilt_to_mean`, and flatten it. NaN marks a free coordinate."""
+        target = as_real("mean", self._by_name("mean", mean, rest=np.nan)).astype(np.float64)
+        if target.shape not in ((), self.event_shape):
+            raise ValueError(f"mean must have shape {self.event_shape}; found {target.shape}")
+        check_finite("mean", np.where(np.isnan(target), 0, target))
+        return np.broadcast_to(target, self.event_shape).ravel()
 
     def _mean_and_spread(self) -> tuple[Array, Array]:
         _, mean, variances = self._backend.distribution.moments()

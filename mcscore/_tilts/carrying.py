@@ -15,7 +15,6 @@ along v, a sampler carries in stages, while the noise still joins the modes. Eac
 of v as is then within reach, and G_0 has what the earlier ones added.
 """
 
-import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -26,7 +25,7 @@ import numpy as np
 from .._runtime.types import Tensor
 from .._sampling.sampler import Sampler, State
 from .._sampling.schedule import Level
-from .._validation.reliability import ReliabilityWarning
+from .._validation.reliability import ReliabilityWarning, depth_of_user
 from .._validation.tensors import (
     at_least_single,
     is_compiling,
@@ -63,15 +62,13 @@ class Unsettled:
     def __call__(self) -> None:
         if self.warned:
             return
-        self.warned, frame, depth = True, inspect.currentframe(), 1
-        while frame and frame.f_globals.get("__name__", "").startswith("mcscore."):
-            frame, depth = frame.f_back, depth + 1
+        self.warned = True
         warnings.warn(
             "the move to the tilted distribution did not settle for some points, so they may not "
             "follow it. The tilt may lead beyond what the network has learned, or need more "
             "than half precision; make v smaller, or use float32",
             ReliabilityWarning,
-            stacklevel=depth,
+            stacklevel=depth_of_user(),
         )
 
 

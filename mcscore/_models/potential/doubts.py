@@ -1,6 +1,5 @@
 """Gathers what a call has to warn of, however many batches, tilts or steps it has."""
 
-import inspect
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 from ..._runtime.types import Array
 from ..._tilts.summary import warn
+from ..._validation.reliability import depth_of_user
 
 # Under this ESS, a query's errors are themselves too noisy to believe.
 _FEWEST_DRAWS = 30
@@ -64,11 +64,4 @@ def gathering() -> Iterator[Doubts]:
     finally:
         _OPEN.reset(token)
     if causes := doubts.causes():
-        warn(causes, depth=_depth_of_caller())
-
-
-def _depth_of_caller() -> int:
-    frame, depth = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith(("mcscore.", "contextlib")):
-        frame, depth = frame.f_back, depth + 1
-    return depth
+        warn(causes, depth=depth_of_user() + 1)

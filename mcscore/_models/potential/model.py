@@ -11,7 +11,6 @@ from ..._runtime.types import Array, Seed, Tensor
 from ..._tilts.mean_matching import solve_for_mean
 from ..._tilts.summary import warn
 from ..._tilts.verdicts import FAILED
-from ..._validation.checks import as_real, check_finite
 from ..model import Named, Ratios, ScoreModel
 from ..results import TiltSummary
 from ..summaries import summary_of
@@ -72,11 +71,7 @@ class PotentialModel(ScoreModel):
 
     @wraps(ScoreModel.tilt_to_mean)
     def tilt_to_mean(self, mean: Named, *, s: float = 0) -> "PotentialModel":
-        goal = as_real("mean", self._by_name("mean", mean, rest=np.nan)).astype(np.float64)
-        if goal.shape not in ((), self.event_shape):
-            raise ValueError(f"mean must have shape {self.event_shape}; found {goal.shape}")
-        check_finite("mean", np.where(np.isnan(goal), 0, goal))
-        goal, model = np.broadcast_to(goal, self.event_shape).ravel(), self.tilt(s=s)
+        goal, model = self._wanted_mean(mean), self.tilt(s=s)
         fixed = np.flatnonzero(~np.isnan(goal))
         # Draws only reach so far, so each stride has new ones.
         for _ in range(_MOST_STRIDES):
