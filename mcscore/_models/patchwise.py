@@ -10,9 +10,9 @@ import numpy as np
 from .._kernels.score.records import Exponents
 from .._runtime.types import Array
 from .._sums.allowed import Allowed
-from .._sums.canvas import Patches
 from .._sums.exponents import add, noise_exponents, tilt_exponents
 from .._sums.patchwise import patchwise_means
+from .._sums.windows import Patches
 from .._validation.checks import check_choice, whole_number
 from .backend import Fields, Queries, Wanted, tweedie
 from .importance import ImportanceBackend

@@ -1,6 +1,7 @@
 """Arrays for kernels to work in."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,12 +11,17 @@ from .types import Array
 _LINE_BYTES = 64
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+def aligned(make: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Make an array that starts on a cache line. A vector across two lines is twice the cost."""
     size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
-    buffer = np.zeros(size + _LINE_BYTES // itemsize, dtype)
+    buffer = make(size + _LINE_BYTES // itemsize, dtype)
     skip = -buffer.__array_interface__["data"][0] % _LINE_BYTES // itemsize
     return buffer[skip : skip + size].reshape(shape)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+    """Make zeros that start on a cache line."""
+    return aligned(np.zeros, shape, dtype)
 
 
 def odd_lines(length: int, dtype: DTypeLike) -> int:

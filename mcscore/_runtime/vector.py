@@ -111,20 +111,21 @@ def default_vector(array: Any) -> VectorType:
     return VectorType(array.dtype, lanes_for(array.dtype.bitwidth // 8))
 
 
-def _register(array: Any) -> VectorType:
+def one_register(array: Any) -> VectorType:
+    """Give the type of one register of an array's or a vector's floats."""
     return VectorType(array.dtype, default_vector(array).part_lanes)
 
 
 @intrinsic
 def register_lanes(typing: Any, array: Any) -> Any:
     """``register_lanes(array)``: how many of its floats fill a register, as a constant."""
-    return types.int64(array), lambda *_: ir.IntType(64)(_register(array).lanes)
+    return types.int64(array), lambda *_: ir.IntType(64)(one_register(array).lanes)
 
 
 @intrinsic
 def load_register(typing: Any, array: Any, index: Any) -> Any:
     """``load_register(array, index)``: as `load`, for a vector of one register."""
-    return _register(array)(array, index), loader(_register(array))
+    return one_register(array)(array, index), loader(one_register(array))
 
 
 @intrinsic
@@ -141,33 +142,6 @@ def load_lanes(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
         return None
     vector = VectorType(array.dtype, lanes.literal_value)
     return vector(array, index, lanes), loader(vector)
-
-
-@intrinsic(prefer_literal=True)
-def load_apart(typing: Any, array: Any, index: Any, parts: Any, like: Any) -> Any:
-    """``load_apart(array, index, parts, like)``: deal numbers out in turn to some vectors.
-
-    ``parts`` is a constant, and each is typed as ``like``. The array has those floats, or bytes.
-    """
-    if not isinstance(parts, types.IntegerLiteral):
-        return None
-    step = parts.literal_value
-    count, size = step * like.lanes, step * like.part_lanes
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = address_of(context, builder, signature.args, values)
-        kind = ir.VectorType(context.get_data_type(array.dtype), count)
-        run = builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
-        if array.dtype == types.uint8:
-            run = builder.uitofp(run, ir.VectorType(like.part_type.element, count))
-
-        def vector(first: int) -> Any:
-            spans = (range(at, at + size, step) for at in range(first, count, size))
-            return like.join(builder, [shuffle(builder, run, run, span) for span in spans])
-
-        return context.make_tuple(builder, signature.return_type, [*map(vector, range(step))])
-
-    return types.UniTuple(like, step)(array, index, parts, like), emit
 
 
 @intrinsic

@@ -1,70 +1,95 @@
-"""Sums each window of a canvas: down its columns, and then along its rows.
+"""Sums each window of a stream of rows: down the columns, and then along the row.
 
 No term is ever subtracted, as a running sum would, so a window is rounded only to its own size.
+Rows come in pieces as tall as a window, so a column's sum is the tail of one and the head of the
+next (van Herk, 1992). Along a row, each stage adds three or five shifted copies of earlier ones.
 """
 
 from typing import NamedTuple
 
 from ...._runtime.jit import step
+from ...._runtime.stacks import get, load_stack, put, store_stack
 from ...._runtime.types import Array
-from ...._runtime.vector import Vector, full, load, register_lanes, store
+from ...._runtime.vector import Vector, register_lanes
 
-# The kind of stage that sums long columns. Any other kind is the number of taps that it adds.
-COLUMNS = 0
+# From one image's lines to the next one's. A constant saves a tenth of the time, and little of the
+# room is touched. The odd part keeps the images in different sets of the cache.
+PITCH = 2**16 + 256
+
+Taps = tuple[int, int, int, int, int]  # where each starts in the lines, or −1 for the last two
+
+
+class Stages(NamedTuple):
+    """The plan for the sums along a row. Each stage but the last fills a line of its own."""
+
+    length: int  # of a line
+    margin: int  # where place 0 is in the first line
+    taps: Array  # (stages − 1, 5)
+    extra: Array  # (stages − 1,): how far past the last place the later stages read
+    last: Taps
 
 
 class Filter(NamedTuple):
-    """Stages that go from an image's working row, through rows of their own, and back to it."""
+    """One filter's working memory, which starts as zeros."""
 
-    stages: Array  # (n, 2): the kind, and what later stages read to either side of a place
-    taps: Array  # (images, n, 6): where place 0 is in the row that each fills, then in its taps
-    pitch: int  # from a pixel to the one below
-
-
-@step
-def box_filter(box: Filter, rows: Array, tails: Array, start: int, stop: int) -> None:
-    """Replace each image's row by its sums over the windows from ``start`` to ``stop``."""
-    flat, lanes = rows[0], 3 * register_lanes(rows)  # whose indices run on into the other rows
-    for taps in box.taps:
-        for stage in range(len(taps)):
-            kind, more, places = box.stages[stage, 0], box.stages[stage, 1], taps[stage]
-            out, i, j, k, m, n = places[0], places[1], places[2], places[3], places[4], places[5]
-            first, last = start - more, stop + more
-            if kind == COLUMNS:
-                count = (last - first + box.pitch - 1) // box.pitch
-                for at in range(first, first + box.pitch, lanes):
-                    _sum_columns(flat, i + at, out + at, box.pitch, count, tails)
-            elif kind == 1:
-                for at in range(first, last, lanes):
-                    store(flat, out + at, load(flat, i + at))
-            elif kind == 3:
-                for at in range(first, last, lanes):
-                    store(flat, out + at, _three(flat, i + at, j + at, k + at))
-            else:
-                for at in range(first, last, lanes):
-                    pair = load(flat, m + at) + load(flat, n + at)
-                    store(flat, out + at, _three(flat, i + at, j + at, k + at) + pair)
+    ring: Array  # (a window's rows + 2, places × STACK): a piece, a row of zeros, and the heads
+    lines: Array  # (STACK × PITCH,): the columns' sums, each stage's, and a line of zeros
+    stages: Stages
 
 
 @step
-def _three(flat: Array, i: int, j: int, k: int) -> Vector:
-    return load(flat, i) + load(flat, j) + load(flat, k)
+def restart(box: Filter) -> None:
+    """Get ready for rows of another length."""
+    for place in range(0, box.stages.length, register_lanes(box.lines)):
+        store_stack(box.lines, place, PITCH, 0.0)
 
 
 @step
-def _sum_columns(flat: Array, top: int, out: int, pitch: int, count: int, tails: Array) -> None:
-    """Give ``count`` sums, each as long as ``tails``, of which the first starts at ``top``.
+def sum_down(box: Filter, at: int, row: int, blank: bool, start: int, stop: int) -> int:
+    """Sum the columns of the windows that end with a row, and give the next one's ``at``.
 
-    A column is cut into pieces that long, so a sum is the tail of one and the head of the next.
+    Rows count from 0. Each has been put in ``ring[at]``, unless it is ``blank`` and so zeros.
     """
-    size = len(tails)
-    for base in range(0, count, size):
-        tail = full(flat, 0)
-        for i in range(size - 1, -1, -1):
-            tail += load(flat, top + (base + i) * pitch)
-            store(tails, (i, 0), tail)
-        store(flat, out + base * pitch, tail)
-        head = full(flat, 0)
-        for i in range(1, min(size, count - base)):
-            head += load(flat, top + (base + size - 1 + i) * pitch)
-            store(flat, out + (base + i) * pitch, load(tails, (i, 0)) + head)
+    ring, size, lanes = box.ring, len(box.ring) - 2, register_lanes(box.ring)
+    terms, heads = ring[at], ring[size + 1]
+    before, tails = ring[size + 1 if at else size], ring[at + 1 if row >= size else size]
+    for place in range(start, stop if blank else start, lanes):
+        put(terms, place, 0.0)
+    for place in range(start, stop, lanes):
+        head = get(before, place) + get(terms, place)
+        put(heads, place, head)
+        store_stack(box.lines, box.stages.margin + place, PITCH, head + get(tails, place))
+    if at < size - 1:
+        return at + 1
+    for earlier in range(size - 2, 0, -1):
+        terms, tails = ring[earlier], ring[earlier + 1]
+        for place in range(start, stop, lanes):
+            put(terms, place, get(terms, place) + get(tails, place))
+    return 0
+
+
+@step
+def sum_across(box: Filter, start: int, stop: int) -> None:
+    """Do all the stages but the last, which `window_sum` does."""
+    lines, stages = box.lines, box.stages
+    for stage in range(len(stages.taps)):
+        row, out = stages.taps[stage], (stage + 1) * stages.length
+        taps = row[0], row[1], row[2], row[3], row[4]
+        for place in range(start, stop + stages.extra[stage], register_lanes(lines)):
+            store_stack(lines, out + place, PITCH, _add_taps(lines, taps, place))
+
+
+@step
+def window_sum(box: Filter, place: int) -> Vector:
+    """Give the images' sums over the windows from a place on."""
+    return _add_taps(box.lines, box.stages.last, place)
+
+
+@step
+def _add_taps(lines: Array, taps: Taps, place: int) -> Vector:
+    i, j, k, m, n = taps
+    total = load_stack(lines, i + place, PITCH) + load_stack(lines, j + place, PITCH)
+    total += load_stack(lines, k + place, PITCH)
+    if m >= 0:
+        total += load_stack(lines, m + place, PITCH) + load_stack(lines, n + place, PITCH)
+    return total
