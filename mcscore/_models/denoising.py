@@ -34,8 +34,13 @@ class DenoisingModel(ABC, Generic[Source]):
         """The shape of one point."""
 
     @abstractmethod
-    def _untilted(self, u: Tensor, sigma: Any, typed: Tensor, conditions: dict[str, Any]) -> Tensor:
-        """Give E[X | u] with no tilt, at the convention's α. ``typed`` has the caller's type."""
+    def _untilted(
+        self, u: Tensor, sigma: Any, typed: Tensor, conditions: dict[str, Any], precision: Precision
+    ) -> Tensor:
+        """Give E[X | u] with no tilt, at the convention's α, and note any short type that it uses.
+
+        ``typed`` has the caller's type.
+        """
 
     def _bounded(self, denoised: Tensor) -> Tensor:
         """Put shifted points back within any bounds that the untilted ones keep to."""
@@ -68,11 +73,13 @@ class DenoisingModel(ABC, Generic[Source]):
         return model
 
     def _steering(self, typed: Tensor, conditions: dict[str, Any], warn: Unsettled) -> Steering:
-        def exact(u: Tensor, sigma: Any, tilt: Tilt) -> Tensor:
-            query = (u, sigma) if tilt.is_zero else moved(u, sigma, tilt)[:2]
-            return self._untilted(*query, typed, conditions)
+        precision = Precision(epsilon(typed), warn)
 
-        return Steering(exact, self._tilt, Precision(epsilon(typed), warn))
+        def exact(u: Tensor, sigma: Any, tilt: Tilt) -> Tensor:
+            u, sigma = (u, sigma) if tilt.is_zero else moved(u, sigma, tilt)[:2]
+            return self._untilted(u, sigma, typed, conditions, precision)
+
+        return Steering(exact, self._tilt, precision)
 
     def _denoise(self, u: Tensor, sigma: Any, conditions: dict[str, Any]) -> Tensor:
         """Give the denoised point, in at least float32."""

@@ -12,7 +12,8 @@ this is exact.
 
 Δ cannot move a point between modes that are many noise deviations apart. So where the data are wide
 along v, a sampler carries in stages, while the noise still joins the modes. Each stage adds as much
-of v as is then within reach, and G_0 has what the earlier ones added.
+of v as is then within reach, and G_0 has what the earlier ones added. One call with that much of v
+shows whether a stage is needed.
 """
 
 import math
@@ -45,31 +46,38 @@ from .fixed_point import Precision, fixed_point
 _LAST_SIGNAL = 1.0
 # The least ratio of α/σ between two levels that give a slope. Closer ones would magnify rounding.
 _PROBE = 1.08
-# Points begin to choose their modes when their denoised points are this many noise deviations out.
-_CHOOSING = 0.5
+# Points begin to choose their modes when the part of v that is within reach would move a denoised
+# point by this many noise deviations.
+_CHOOSING = 0.25
+_LEAST_PULL = 1e-5  # so that a probe comes at least each time α′/σ′ grows 18-fold
 _STAGE = 2.0  # the ratio of α′/σ′ between one early move and the next
 _LAST_STAGE = 0.5  # as α′/σ′. Data that choose later are narrow enough for the hand-over alone
+# Δ takes too few points over a gap of this many noise deviations. Say so if this share is left.
+_GAP, _LEFT_BEHIND = 2.5, 0.1
+
+_UNSETTLED = (
+    "the move to the tilted distribution did not settle for some points, so they may not "
+    "follow it. The tilt may lead beyond what the network has learned, or need more "
+    "than half precision; make v smaller, or use float32"
+)
+_RARE_MODE = (
+    "the tilt favours a mode that is rare and far off, and too few points may have moved to it; "
+    "raise reach, if the network bears it"
+)
 
 # A denoiser or score at (u, σ), under a tilt by the exact map.
 Exact = Callable[[Tensor, Any, Tilt], Tensor]
 
 
 class Unsettled:
-    """Warns that Δ was not found: once, however many steps a sampler takes."""
+    """Warns that Δ is not to be trusted: once, however many steps a sampler takes."""
 
     warned = False
 
-    def __call__(self) -> None:
-        if self.warned:
-            return
-        self.warned = True
-        warnings.warn(
-            "the move to the tilted distribution did not settle for some points, so they may not "
-            "follow it. The tilt may lead beyond what the network has learned, or need more "
-            "than half precision; make v smaller, or use float32",
-            ReliabilityWarning,
-            stacklevel=depth_of_user(),
-        )
+    def __call__(self, cause: str = _UNSETTLED) -> None:
+        if not self.warned:
+            self.warned = True
+            warnings.warn(cause, ReliabilityWarning, stacklevel=depth_of_user())
 
 
 class Steering(NamedTuple):
@@ -102,12 +110,23 @@ class Steering(NamedTuple):
             applied, level, last = tilt.v, levels[state.level], levels[crossing]
             if state.level == crossing:
                 tilt = whole
-            elif state.level < crossing and _needs_stage(denoised, level, last, due, whole):
-                tilt, due = _within_reach(shape, level, whole), _STAGE**2 * _signal(level, whole)
+            elif state.level < crossing and due < _signal(level, whole) < _last_stage(last, whole):
+                part = _within_reach(shape, level, whole)
+                pull = _pull(self.exact(state.u, level.sigma, part) - denoised, level, whole)
+                # A Gaussian's pull grows as the signal, and a far mode's faster. So go half way.
+                due = max(_STAGE**2, pull**-0.5) * _signal(level, whole)
+                if pull < 1:
+                    return state, denoised
+                tilt = part
             else:
                 return state, denoised
             stage = self._replace(tilt=tilt, applied=applied)
-            return stage.carry(state, denoised, levels[state.level :], ahead and tilt is whole)
+            state, after = stage.carry(
+                state, denoised, levels[state.level :], ahead and tilt is whole
+            )
+            if _leaves_many_behind(denoised, after, level, whole):
+                self.precision.warn(_RARE_MODE)
+            return state, after
 
         return sampler.run(denoiser, noise, rng, progress, record, carry)
 
@@ -231,14 +250,34 @@ def _signal(level: Level, tilt: Tilt) -> float:
     return (level.alpha / level.sigma) ** 2 + widen("s", tilt.s).item()
 
 
-def _needs_stage(denoised: Tensor, level: Level, crossing: Level, due: float, tilt: Tilt) -> bool:
-    """Say whether the batch is choosing its modes along v, with no other move close by."""
-    signal, last = _signal(level, tilt), min(_signal(crossing, tilt) / _STAGE, _LAST_STAGE**2)
-    if not (due < signal < last and is_readable(denoised)):
+def _last_stage(crossing: Level, tilt: Tilt) -> float:
+    """Give the (α′/σ′)² from which the hand-over is too close for another move."""
+    return min(_signal(crossing, tilt) / _STAGE, _LAST_STAGE**2)
+
+
+def _along(points: Tensor, level: Level, tilt: Tilt) -> Tensor:
+    """Give each point's coordinate along v, in noise deviations."""
+    v = like(widen("v", tilt.v), points) + 0 * points
+    products, squares = (
+        each.reshape(len(v), math.prod(v.shape[1:])).sum(1) for each in (v * points, v * v)
+    )
+    return products * (_signal(level, tilt) / where(squares > 0, squares, 1)) ** 0.5
+
+
+def _pull(change: Tensor, level: Level, tilt: Tilt) -> float:
+    """Give the most that a denoised point changed, over `_CHOOSING`. Unseen, it counts as 1."""
+    if not is_readable(change):
+        return 1.0
+    return max([_LEAST_PULL, *(_along(change, level, tilt) / _CHOOSING).tolist()])
+
+
+def _leaves_many_behind(before: Tensor, after: Tensor, level: Level, tilt: Tilt) -> bool:
+    """Say whether a move took some denoised points over a wide gap, and many are still behind."""
+    if not (len(after) and is_readable(after)):
         return False
-    shape, v = denoised.shape, like(widen("v", tilt.v), denoised) + 0 * denoised
-    along = (v * denoised).reshape(shape[0], math.prod(shape[1:])).sum(1)
-    return bool(signal * (along * along).sum() > _CHOOSING**2 * (v * v).sum())
+    moves, ends = _along(after - before, level, tilt), _along(after, level, tilt)
+    landed = ends[moves > moves.min() + _GAP]
+    return bool(len(landed) and (ends < landed.mean() - _GAP).sum() > _LEFT_BEHIND * len(ends))
 
 
 def _within_reach(shape: tuple[int, ...], level: Level, tilt: Tilt) -> Tilt:

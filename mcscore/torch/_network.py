@@ -13,8 +13,7 @@ from .._sampling.conventions import HasConvention, convention_named
 from .._sampling.diffusion import array_shape, starting_noise
 from .._sampling.sampler import Sampler
 from .._sampling.schedule import Plan, function_levels, given_levels
-from .._tilts.carrying import Steering, Unsettled
-from .._tilts.exact_map import Tilt, check_query, levels_like, moved
+from .._tilts.exact_map import Tilt, check_query, levels_like
 from .._tilts.fixed_point import Precision
 from .._validation.checks import check_choice, check_result_size, positive_number, whole_number
 from .._validation.tensors import (
@@ -361,7 +360,7 @@ class Network(DenoisingModel[_Trained], HasConvention):
         sigma: Any,
         typed: torch.Tensor,
         conditions: dict[str, Any],
-        precision: Precision | None = None,
+        precision: Precision,
     ) -> torch.Tensor:
         function, _, predicts, *_ = self._source
         if on_host(sigma):
@@ -373,27 +372,13 @@ class Network(DenoisingModel[_Trained], HasConvention):
                 f"function must return a tensor shaped like u, {tuple(u.shape)}; "
                 f"found {tuple(found.shape) if torch.is_tensor(found) else type(found).__name__}"
             )
-        if precision is not None:
-            precision.allow_for(found)
+        precision.allow_for(empty_input(function, precision.allow_for(found)))
         found, (level, alpha) = like(found, u), levels_like(u, sigma, self._tilt.convention)
         if predicts == "noise":
             found = (u - level * found) / alpha
         elif predicts == "velocity":
             found = (alpha * u if self.convention == "vp" else u) - level * found
         return self._bounded(found)
-
-    def _steering(
-        self, typed: torch.Tensor, conditions: dict[str, Any], warn: Unsettled
-    ) -> Steering:
-        """Allow for a network whose weights or results have a shorter type than the caller's."""
-        precision = Precision(epsilon(typed), warn)
-        precision.allow_for(empty_input(self._source.function, typed))
-
-        def exact(u: torch.Tensor, sigma: Any, tilt: Tilt) -> torch.Tensor:
-            u, sigma = (u, sigma) if tilt.is_zero else moved(u, sigma, tilt)[:2]
-            return self._untilted(u, sigma, typed, conditions, precision)
-
-        return Steering(exact, self._tilt, precision)
 
     def _bounded(self, denoised: torch.Tensor) -> torch.Tensor:
         return denoised if self._source.clip is None else denoised.clamp(*self._source.clip)

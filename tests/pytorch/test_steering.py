@@ -60,7 +60,7 @@ def test_a_tilt_only_shifts_a_gaussians_samples(convention, method):
     asked.clear()
     after, _, path = net.tilt([1, -6]).sample(6, **options)
     assert_allclose(after - before, [[4, -3]] * 6, atol=0.01)
-    assert path.shape == (21, 6, 2) and len(asked) <= 21 + 10
+    assert path.shape == (21, 6, 2) and len(asked) <= 21 + 11
     assert all(np.isclose(sigma, levels, rtol=1e-9).any() for _, sigma in asked)
 
 
@@ -134,6 +134,34 @@ def test_weights_of_modes_that_are_far_apart(convention, method, apart, v):
     net = two_modes(apart, convention).tilt(v)
     points = net.sample(400, method=method, steps=40, noise=noise, rng=0)
     assert (points > 0).float().mean() == pytest.approx(1 / (1 + np.exp(-2 * apart * v)), abs=0.03)
+
+
+def mode_at_zero(weight, **options):
+    """Give modes at 0 and 8, of which the second has this weight."""
+
+    def denoise(u, sigma):
+        total = 0.25 + sigma**2
+        center = 8 * torch.sigmoid(np.log(weight / (1 - weight)) + 8 * (u - 4) / total)
+        return center + 0.25 / total * (u - center)
+
+    return Network(denoise, 1, "denoised", "ve", **options)
+
+
+def test_a_lone_point_leaves_a_mode_at_zero():
+    def sample(noise):
+        return mode_at_zero(0.5).tilt(1.0).sample(1, steps=40, noise=noise)
+
+    starts = torch.tensor([-2.0, -1.5, -1.0]).reshape(3, 1, 1)  # the tilt leaves 0.03% at 0
+    assert all(sample(noise) > 4 for noise in starts)
+    assert torch.func.jvp(sample, (starts[0],), (starts[0],))[0] > 4
+
+
+def test_a_rare_mode_that_the_tilt_favours():
+    noise = torch.special.ndtri((torch.arange(100.0)[:, None] + 0.5) / 100)
+    with pytest.warns(mcscore.ReliabilityWarning, match="rare and far off"):
+        mode_at_zero(0.01).tilt(1.0).sample(100, steps=40, noise=noise)
+    points = mode_at_zero(0.01, reach=8).tilt(1.0).sample(100, steps=40, noise=noise)
+    assert (points > 4).float().mean() == pytest.approx(1 / (1 + 99 * np.exp(-8)), abs=0.03)
 
 
 def test_gradients_pass_through_the_early_moves():
