@@ -13,7 +13,7 @@ from .._models.model import ScoreModel
 from .._models.results import TiltSummary
 from .._runtime.types import Array
 from .._tilts.summary import numbers_per_mean
-from .._tilts.verdicts import FAILED
+from .._tilts.verdicts import FAILED, against_baseline
 from .._validation.checks import check_result_size
 from .._validation.labels import Labelled
 from .._validation.reliability import ReliabilityWarning
@@ -88,11 +88,12 @@ def summarize(
         if baseline is not None and rows[baseline]:
             normalizers["log_normalizer_change_stderr"][:] = np.nan
         if about_means:
-            found["trusted"][rows] = False
             found["failed"][rows] |= FAILED["bound"]
             warnings.warn(reason, ReliabilityWarning, stacklevel=1)
         else:
             tell("note", reason)
+    found["failed"] = against_baseline(found["failed"], baseline)
+    found["trusted"] = found["failed"] == 0
     found |= normalizers | {"v": grid.v, "names": tuple(samples.names)}
     return Described(replace(result, **found, of_names=tuple(names)), names, levels)
 

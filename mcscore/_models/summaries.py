@@ -88,7 +88,8 @@ def _faults(
     if samples is not None and disagree.any():
         faults += chain_faults(samples, samples.agreement(last).failing, of_names or names)
     faults += misfit_faults(misfit)
-    believed = np.ravel(fields["trusted"][fields["reliable"]].all(axis=0)) | disagree
+    own = fields["failed"][fields["reliable"]] & ~FAILED["baseline"]
+    believed = np.ravel(~own.any(axis=0)) | disagree
     if doubtful := [name for k, name in enumerate(of_names or ()) if not believed[k]]:
         faults.append(
             f"too few samples are behind the mean and error of {listing(doubtful)}, "

@@ -14,7 +14,7 @@ from .._validation.labels import Names
 from .._validation.reliability import ReliabilityWarning
 from .observation import Observation
 from .tilts import TiltMoments, Tilts, batches
-from .verdicts import ENOUGH_ESS, FAILED, LARGEST_K
+from .verdicts import ENOUGH_ESS, FAILED, LARGEST_K, against_baseline
 from .weighted import QUANTILE_FIELDS, WeightedSamples
 
 Self = TypeVar("Self")
@@ -117,6 +117,7 @@ def summarize(
     astray = out["failed"].reshape(count, k) & (FAILED["unmixed"] | FAILED["mismatch"])
     mixed = ~astray.any(axis=1)
     out["reliable"] = weights_suffice(samples, out["ess"], out["pareto_k"]) & ~misfit & mixed
+    out["failed"] = against_baseline(out["failed"], baseline)
     out["trusted"] = out["failed"] == 0
     if np.isnan(out["r_hat"]).all():
         del out["r_hat"]

@@ -26,6 +26,7 @@ _REASONS = {
     "mismatch": "the samples do not follow the potential",
     "misfit": "the fit disagrees with its samples",
     "bound": "the new prior passes the old one's bound",
+    "baseline": "the baseline is not trusted",
 }
 FAILED = {check: np.uint16(1 << bit) for bit, check in enumerate(_REASONS)}
 
@@ -47,6 +48,13 @@ def judge(errors: Errors, ess: Array, rows: int) -> Array:
         terms=~(errors.terms >= _ENOUGH_TERMS) & ~constant,
         constant=constant,
     )
+
+
+def against_baseline(verdicts: Array, baseline: int | None) -> Array:
+    """Doubt the rows that passed, where their baseline did not, since a change rests on both."""
+    if baseline is None:
+        return verdicts
+    return verdicts | verdict(baseline=(verdicts == 0) & (verdicts[baseline] != 0))
 
 
 def reasons(verdicts: Array) -> list[str]:

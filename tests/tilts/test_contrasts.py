@@ -122,6 +122,14 @@ def test_a_baseline_is_a_row(baseline):
         dense(X).summary(v=V, baseline=baseline)
 
 
+def test_a_change_is_trusted_only_with_its_baseline():
+    model, v = dense(X), [[0, 0, 0], [30, 0, 0]]
+    with pytest.warns(ReliabilityWarning, match="1 of 2 tilts"):
+        sound, doubtful = (model.summary(v=v, baseline=row) for row in (0, 1))
+    assert sound.trusted[0].all() and not doubtful.trusted.any()
+    assert set(doubtful.table().why[:3]) == {"the baseline is not trusted"}
+
+
 def test_errors_after_fits_follow_each_samples_pull():
     """A sample's term is the derivative of the whole procedure in its log weight."""
     x = X[:50]
