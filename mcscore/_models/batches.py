@@ -101,6 +101,17 @@ def answer(
     return out.fields()
 
 
+def field(
+    backend: Backend, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any, label: Any = None
+) -> Array:
+    """Give one field, from a public method's arguments."""
+    u, allowed = (
+        inputs.by_name(backend.labels, "u", u),
+        inputs.allowed_rows(backend, exclude, label),
+    )
+    return answer(backend, u, sigma, alpha, allowed, shaped(backend, name))[name]
+
+
 def jacobian_product(
     backend: Backend,
     field: str,

@@ -12,7 +12,14 @@ from .._tilts.observation import Observation, check_observation
 from .._tilts.tilts import Tilts
 from .._validation import shapes
 from .._validation.alignment import Labels, align, readings
-from .._validation.checks import as_real, check_one_each, first_offender, row_numbers
+from .._validation.checks import (
+    as_real,
+    check_one_each,
+    check_result_size,
+    first_offender,
+    row_numbers,
+    whole_number,
+)
 from .._validation.labels import Names, check_names, is_a, is_dict
 from .backend import Backend
 from .importance import ImportanceBackend
@@ -62,6 +69,13 @@ def _classes(backend: ImportanceBackend, label: Any) -> Array:
         found = first_offender(label, bad)
         raise ValueError(f"label must be from 0 to {last}, or -1 for all; {found}")
     return label.astype(np.int64)
+
+
+def drawn_shape(backend: Backend, n: Any) -> tuple[int, ...]:
+    """Check a number of points to make, and give their shape."""
+    n = whole_number("n", n, least=0)
+    check_result_size((n,), backend.d)
+    return n, *backend.labels.event
 
 
 def sampled_labels(backend: Backend, label: Any, n: int) -> Array | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,6 @@ from .._sampling.conventions import knows_size, takes_alpha
 from .._sampling.diffusion import sample_model
 from .._sampling.schedule import Plan
 from .._validation import shapes
-from .._validation.checks import check_result_size, whole_number
 from . import batches, inputs
 from .patchwise import PatchwiseBackend
 
@@ -89,7 +87,7 @@ class LocalDenoiser:
         >>> f.denoise([[0.25, 2.0]], 1.0, alpha=1).round(3)  # tanh of each pixel
         array([[0.245, 0.964]])
         """
-        return self._field("denoised", u, sigma, alpha, exclude, label)
+        return batches.field(self._backend, "denoised", u, sigma, alpha, exclude, label)
 
     @takes_alpha
     def score(
@@ -109,7 +107,7 @@ class LocalDenoiser:
         >>> f.score([[0.25, 2.0]], 1.0, alpha=1).round(3)
         array([[-0.005, -1.036]])
         """
-        return self._field("score", u, sigma, alpha, exclude, label)
+        return batches.field(self._backend, "score", u, sigma, alpha, exclude, label)
 
     def tilt(self, v: ArrayLike | Mapping[str, ArrayLike] = 0, s: float = 0) -> "LocalDenoiser":
         """Give the denoiser under the tilt exp(v·x − s|x|²/2), which moves each query.
@@ -160,12 +158,12 @@ class LocalDenoiser:
         >>> len(np.unique(f.sample(40, rng=0).round(), axis=0))  # every mix of their pixels
         4
         """
-        n = whole_number("n", n, least=0)
-        check_result_size((n,), self._backend.d)
-        label, (mean, spread, scouts) = inputs.sampled_labels(self._backend, label, n), self._size()
+        shape = inputs.drawn_shape(self._backend, n)
+        label = inputs.sampled_labels(self._backend, label, shape[0])
+        mean, spread, scouts = self._size(label)
         points = sample_model(
             lambda u, level, _: self.denoise(u, level.sigma, alpha=level.alpha, label=label),
-            (n, *self.event_shape),
+            shape,
             Plan(method, steps, sigma_min, mean, spread),
             scouts,
             noise,
@@ -174,27 +172,21 @@ class LocalDenoiser:
         )
         return points.astype(self.dtype) if isinstance(points, np.ndarray) else points
 
-    def _size(self) -> tuple[Array, Array, Array]:
-        """Give a mean image, one spread for all pixels, and some images.
+    def _size(self, label: Array | None = None) -> tuple[Array, Array, Array]:
+        """Give a mean image, one spread for all pixels, and some images, of any given classes.
 
         They are from the samples as they came. A tilt or a reading can leave all the weight on one
         whole image, though each window still has many.
         """
         samples = self._backend.distribution
         plain = replace(samples, sums=samples.original.sums, v=np.zeros(samples.d), s=0.0)
+        if label is not None and label.size:
+            plain = (
+                replace(self._backend, distribution=plain).of_classes(np.unique(label)).distribution
+            )
         scouts = plain.draw(_SCOUTS, np.random.default_rng(0))
         spread = np.full(self.event_shape, scouts.std())
         return scouts.mean(axis=0).reshape(self.event_shape), spread, scouts
-
-    def _field(self, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any, label: Any) -> Array:
-        backend = self._backend
-        u, allowed = (
-            inputs.by_name(backend.labels, "u", u),
-            inputs.allowed_rows(backend, exclude, label),
-        )
-        return batches.answer(backend, u, sigma, alpha, allowed, batches.shaped(backend, name))[
-            name
-        ]
 
 
 def patchwise_backend(denoiser: LocalDenoiser) -> PatchwiseBackend:

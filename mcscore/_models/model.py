@@ -21,7 +21,6 @@ from .._validation.checks import (
     as_real,
     check_finite,
     check_one_each,
-    check_result_size,
     whole_number,
 )
 from .._validation.labels import Names
@@ -139,7 +138,7 @@ class ScoreModel(ABC):
         >>> p.denoise([-0.5, 0.25, 2.0], 1.0, alpha=1).round(3)  # tanh(u)
         array([-0.462,  0.245,  0.964])
         """
-        return self._field("denoised", u, sigma, alpha, exclude, label)
+        return batches.field(self._backend, "denoised", u, sigma, alpha, exclude, label)
 
     @takes_alpha
     def score(
@@ -171,7 +170,7 @@ class ScoreModel(ABC):
         >>> p.score([-1.0, 2.0], 0.5).round(3)  # U is standard normal too
         array([ 1., -2.])
         """
-        return self._field("score", u, sigma, alpha, exclude, label)
+        return batches.field(self._backend, "score", u, sigma, alpha, exclude, label)
 
     def log_density(
         self,
@@ -202,7 +201,7 @@ class ScoreModel(ABC):
         >>> p.log_density([0.0, 1.0], 1.0, alpha=1).round(3)  # that of N(0, 1)
         array([-0.919, -1.419])
         """
-        return self._field("log_density", u, sigma, alpha, exclude, label)
+        return batches.field(self._backend, "log_density", u, sigma, alpha, exclude, label)
 
     def evaluate(
         self,
@@ -643,7 +642,7 @@ class ScoreModel(ABC):
         >>> print(points.mean().round(1), points.std().round(1))
         2.0 1.0
         """
-        shape, source = self._drawn_shape(n), self._backend.distribution
+        shape, source = inputs.drawn_shape(self._backend, n), self._backend.distribution
         label, guide = inputs.sampled_labels(self._backend, label, shape[0]), self
         classes = np.unique([] if label is None else label)
         if by_class := (classes >= 0).any():
@@ -687,7 +686,7 @@ class ScoreModel(ABC):
         >>> print(p.draw(4000, rng=0).mean().round(1))
         0.8
         """
-        shape, source = self._drawn_shape(n), self._backend.distribution
+        shape, source = inputs.drawn_shape(self._backend, n), self._backend.distribution
         warn_of_tilts(source.samples, self.names, *self._own_faults())
         points = source.draw(shape[0], np.random.default_rng(rng))
         return points.reshape(shape).astype(self.dtype, copy=False)
@@ -716,18 +715,6 @@ class ScoreModel(ABC):
 
     def _by_name(self, name: str, value: Any, rest: float | None = None) -> Any:
         return inputs.by_name(self._backend.labels, name, value, rest)
-
-    def _field(
-        self, name: str, u: Any, sigma: Any, alpha: Any, exclude: Any, label: Any = None
-    ) -> Array:
-        u, fields = self._by_name("u", u), batches.shaped(self._backend, name)
-        allowed = inputs.allowed_rows(self._backend, exclude, label)
-        return batches.answer(self._backend, u, sigma, alpha, allowed, fields)[name]
-
-    def _drawn_shape(self, n: int) -> tuple[int, ...]:
-        n = whole_number("n", n, least=0)
-        check_result_size((n,), self._backend.d)
-        return n, *self.event_shape
 
     @abstractmethod
     def _facts(self) -> list[str]:

@@ -104,6 +104,9 @@ def patchwise(
     last = channel_axis != 0
     height, width, channels = (*event, 1)[:3] if last else (*event[1:], event[0])
     average = check_choice("combine", combine, ("center", "average")) == "average"
+    for name, flag in {"equivariant": equivariant, "wrap": wrap}.items():
+        if flag not in (False, True):
+            raise ValueError(f"{name} must be True or False; found {flag!r}")
     patches = Patches(height, width, channels, last, average, bool(equivariant), bool(wrap))
     size = size if callable(size) else _checked_size("size", size, patches)
     state = {f.name: getattr(backend, f.name) for f in dataclasses.fields(backend) if f.init}

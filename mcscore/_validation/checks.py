@@ -91,7 +91,12 @@ def positive_number(name: str, value: Any) -> float:
 
 def whole_number(name: str, value: Any, least: int) -> int:
     """Give an integer of at least ``least``."""
-    if np.ndim(value) or not hasattr(value, "__index__") or value < least:
+    if (
+        np.ndim(value)
+        or isinstance(value, bool)
+        or not hasattr(value, "__index__")
+        or value < least
+    ):
         raise ValueError(f"{name} must be an integer of at least {least}; found {value!r}")
     return operator.index(value)
 

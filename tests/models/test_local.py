@@ -200,6 +200,12 @@ def test_samples_are_new_images_made_of_old_patches(capsys):
     assert np.median(np.abs(np.abs(plain) - 1)) < 1e-3
 
 
+def test_a_class_is_sampled_at_its_own_scale():
+    x = np.repeat([-1e-6, 1e-6, -1e3, 1e3], 6).reshape(4, 2, 3)
+    made = ScoreEstimator(x, labels=[0, 0, 1, 1]).local(1).sample(20, steps=30, label=0, rng=0)
+    np.testing.assert_allclose(np.abs(made), 1e-6, rtol=1e-3)
+
+
 def test_batches():
     f = estimator(images(9, (4, 5))[0]).local(3, combine="average")
     assert isinstance(f, LocalDenoiser) and not hasattr(f, "log_density")
@@ -217,6 +223,12 @@ COLOUR, BLANK = ScoreEstimator(np.ones((2, 4, 5, 3))), np.zeros((4, 5))
     [
         (lambda: GREY.local(2), "size must be odd"),
         (lambda: GREY.local(-1), "size must be an integer"),
+        (lambda: GREY.local(True), "size must be an integer"),
+        (lambda: GREY.local(3, wrap="no"), "wrap must be True or False"),
+        (
+            lambda: ScoreEstimator(np.eye(2, 40000)[:, None]).local(5).denoise([[0] * 40000], 1),
+            "too wide",
+        ),
         (lambda: GREY.local(lambda _: 4).denoise(BLANK, 0.6), r"size\(0.75\) must be odd"),
         (lambda: GREY.local(5, wrap=True), "must fit in the image"),
         (lambda: GREY.local(3, combine="mean"), "combine must be"),
