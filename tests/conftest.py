@@ -1,3 +1,4 @@
+import gc
 import runpy
 import sys
 import warnings
@@ -21,6 +22,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection goes through all that the libraries made on import
 
 
 @pytest.fixture

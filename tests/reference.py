@@ -18,11 +18,15 @@ def exact_sums(x, u, sigma, alpha=None, v=0.0, s=0.0, log_weights=0.0, dtype=np.
     prior = prior - np.log(np.exp(prior).sum())
     rows = []
     for point, level, factor in zip(u, sigma, alpha, strict=True):
-        logs = prior - ((point - factor * x) ** 2).sum(axis=1) / (2 * level**2)
-        r = np.exp(logs - logs.max())
+        gaps = point - factor * x
+        logs = prior - np.einsum("nd,nd->n", gaps, gaps) / (2 * level**2)
+        # Extended precision is slow, and float64 would round the other weights to 0.
+        r, some = np.zeros_like(logs), ~(logs < logs.max() - 750)
+        r[some] = np.exp(logs[some] - logs.max())
         log_density = logs.max() + np.log(r.sum()) - x.shape[1] * np.log(2 * np.pi * level**2) / 2
         r /= r.sum()
-        rows.append((x[r.argmax()] + r @ (x - x[r.argmax()]), log_density, 1 / (r @ r), r))
+        best = x[r.argmax()]
+        rows.append((best + np.einsum("n,nd->d", r[some], x[some] - best), log_density, 1 / (r @ r), r))
     names = ["denoised", "log_density", "ess", "weights"]
     columns = (np.array(column, np.float64) for column in zip(*rows, strict=True))
     return SimpleNamespace(**dict(zip(names, columns, strict=True)))

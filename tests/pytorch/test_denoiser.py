@@ -29,8 +29,10 @@ F = Denoiser(ScoreEstimator(X, method="dense"))
 
 
 def by_softmax(x, u, sigma, alpha):
-    logs = -0.5 * ((u[:, None] - alpha * x) / sigma).square().sum(-1)
-    return logs.softmax(1) @ x
+    center = x.mean(0)
+    y, point = x - center, u - alpha * center
+    logs = alpha * (point @ y.T - alpha * y.square().sum(1) / 2) / sigma**2
+    return center + logs.softmax(1) @ y
 
 
 @pytest.mark.parametrize("tilted", [False, True])
