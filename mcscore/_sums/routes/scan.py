@@ -123,10 +123,11 @@ class Scan(Route):
         store, request, k = self.store, self.request, len(columns)
         assert request.centers is not None
         out = np.empty((self.call.size, len(pairs[0])))
+        limits = request.allowed and request.allowed.by_position(store)
         for query, center in enumerate(request.centers):
             logs = np.concatenate(list(exponents(store, self.weights, self.queries, query)))
-            if request.allowed:
-                request.allowed.by_position(store).restrict(logs, query)
+            if limits:
+                limits.restrict(logs, query)
             with np.errstate(invalid="ignore"):
                 roots = np.sqrt(shares_of(request.power * logs))
             positions, scatter = np.flatnonzero(roots > 1e-75), np.zeros((k, k))
