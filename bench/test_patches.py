@@ -88,7 +88,7 @@ def test_patch_speed(race, report, cifar, combine, size, queries):
     ways = {"PyTorch": (torch, torch.from_numpy(x)), "NumPy": (np, x)}
     query = planes(u[0]), sigma, size, combine
     peers = {name: partial(by_bands, *way, *query) for name, way in ways.items()}
-    seconds, results = race(lambda: f.denoise(u, sigma, alpha=1), peers, 3)
+    seconds, results = race(lambda: f.denoise(u, sigma, alpha=1), peers, 7)
     for name in peers:
         np.testing.assert_allclose(planes(results["ours"][0]), results[name], rtol=0, atol=1e-4)
     each = seconds["ours"] / queries

@@ -125,18 +125,23 @@ def layout_for(patches: Patches, dtype: np.dtype) -> Layout:
     (height, width, *_), lanes = patches, REGISTER_BYTES // dtype.itemsize
     tall, wide = (min(patches.size // 2, count - 1) for count in (height, width))
     down, across = _moves(patches, height, tall), _moves(patches, width, wide)
-    places = np.arange(_whole(across[:, 4].max(), lanes))
-    matched = (across[:, 1:2] <= places) & (places < across[:, 2:3])
-    fences, columns = np.where(matched, 0, np.inf).astype(dtype), across[:, :1] + places
-    across[:, 1::2] -= across[:, 1::2] % lanes
-    across[:, 2::2] = _whole(across[:, 2::2], lanes)
+    shifts, start, stop, first, last = np.split(across, 5, axis=1)
+    places = np.arange(_whole(last.max(), lanes))
+    fences = np.where((start <= places) & (places < stop), 0, np.inf).astype(dtype)
+    columns = (shifts + places) % width if patches.wrap else shifts + places
+    across = np.hstack([shifts, *_vectors(start, stop, lanes), *_vectors(first, last, lanes)])
     rows = np.arange(3 * height) % height * len(places)
-    grid = Grid(tall, rows, down, across, columns % width if patches.wrap else columns, fences)
+    grid = Grid(tall, rows, down, across, columns, fences)
     return Layout(patches, dtype, grid, _stages(wide, len(places), lanes), wide * patches.wrap)
 
 
 def _whole(count: Any, lanes: int) -> Any:
     return -(-count // lanes) * lanes
+
+
+def _vectors(start: Array, stop: Array, lanes: int) -> tuple[Array, Array]:
+    """Widen ranges of places to whole vectors."""
+    return start - start % lanes, _whole(stop, lanes)
 
 
 def _moves(patches: Patches, count: int, radius: int) -> Array:
@@ -158,9 +163,11 @@ def _stages(radius: int, places: int, lanes: int) -> Stages:
     if (len(stages) + 1) * length > PITCH:
         raise ValueError(f"the images are too wide for windows of size {size}; cut them in strips")
     taps: list[Any] = []
+    zeros, unused = [length, length] * (size == 1), [-1, -1]
     for stage, sums in enumerate(map(np.array, stages)):
+        # A longer sum is in the stage before's line, and a single column in the first.
         starts = np.where(sums > 1, stage * length, margin - radius) + sums.cumsum() - sums
-        taps.append([*starts.tolist(), *[length, length] * (size == 1), -1, -1][:5])
+        taps.append([*starts.tolist(), *zeros, *unused][:5])
     extra = size - np.array([*map(sum, stages)])
     return Stages(length, margin, np.array(taps)[:-1], extra[:-1], tuple(taps[-1]))
 

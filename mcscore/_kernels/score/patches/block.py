@@ -58,8 +58,8 @@ def fill(block: Block, source: Source, rows: Rows) -> None:
             convert(
                 samples.raw[rows[b]], samples.kind, 0, gain, offsets, singles, block.converted[b]
             )
-    own, scale, shift = (rows, gain, offset) if len(floats) else ((0, 1, 2, 3), 1.0, 0.0)
-    _copy(block, source, floats if len(floats) else block.converted, own, scale, shift)
+        floats, rows, gain, offset = block.converted, (0, 1, 2, 3), 1.0, 0.0
+    _copy(block, source, floats, rows, gain, offset)
 
 
 @step

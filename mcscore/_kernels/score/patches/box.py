@@ -38,6 +38,12 @@ class Filter(NamedTuple):
 
 
 @step
+def five(row: Array) -> tuple[int, int, int, int, int]:
+    """Unpack a row of five, without the check of its length that Numba would add."""
+    return row[0], row[1], row[2], row[3], row[4]
+
+
+@step
 def restart(box: Filter) -> None:
     """Get ready for rows of another length."""
     for place in range(0, box.stages.length, register_lanes(box.lines)):
@@ -73,8 +79,7 @@ def sum_across(box: Filter, start: int, stop: int) -> None:
     """Do all the stages but the last, which `window_sum` does."""
     lines, stages = box.lines, box.stages
     for stage in range(len(stages.taps)):
-        row, out = stages.taps[stage], (stage + 1) * stages.length
-        taps = row[0], row[1], row[2], row[3], row[4]
+        taps, out = five(stages.taps[stage]), (stage + 1) * stages.length
         for place in range(start, stop + stages.extra[stage], register_lanes(lines)):
             store_stack(lines, out + place, PITCH, _add_taps(lines, taps, place))
 

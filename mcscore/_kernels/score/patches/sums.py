@@ -16,7 +16,7 @@ from ...._runtime.types import Array
 from ...._runtime.vector import fma, full, load_register, prefetch, register_lanes, store
 from ..samples import row_of
 from .block import Block, Rows, Source, choose_columns, fill
-from .box import Filter, restart, sum_across, sum_down
+from .box import Filter, five, restart, sum_across, sum_down
 from .weighing import Span, Totals, Weighing, add_centers, add_windows, normalise, settle
 
 # Blocks' sums that add up in the working type before they go into float64.
@@ -124,44 +124,45 @@ def _add_move(
     fetching: bool,
 ) -> None:
     """Weigh the block's windows that are one distance on. Meanwhile, fetch the images ``ahead``."""
-    down, across, rows, radius = grid.down[move[0]], grid.across[move[1]], grid.rows, grid.radius
-    shift, start, stop, first, last = down[0], down[1], down[2], down[3], down[4]
-    left, right, leftmost, rightmost = across[1], across[2], across[3], across[4]
+    shift, start, stop, first, last = five(grid.down[move[0]])
+    _, left, right, leftmost, rightmost = five(grid.across[move[1]])
+    rows, radius = grid.rows, grid.radius
     y, channels, raw = work.block.y[0, 0, 0, 0], work.block.y.shape[2], images.source.samples.raw
     terms, bend = windows.terms[query, 0, 0, 0], windows.bend[query, 0, 0, 0]
     peaks, sums = work.recent.peaks[query, 0, 0, 0], work.recent.sums[query, 0, 0, 0]
     summed, fences = work.recent.sums.shape[3] - 1, grid.fences[move[1]]
-    own = Weighing(y, work.bias[0], fences, -images.cutoff, peaks, sums, summed)
+    weighing = Weighing(y, work.bias[0], fences, -images.cutoff, peaks, sums, summed)
     exponents, weights, spreading = work.exponents, work.weights, len(windows.shares) > 0
     restart(exponents)
     restart(weights)
-    lines = fetching * ((raw.shape[1] - 1) // (64 * (last - first)) + 1)
-    at = other = 0
+    fetches = fetching * ((raw.shape[1] - 1) // (64 * (last - first)) + 1)  # cache lines a row
+    slot = later = 0  # where the next row goes, in the exponents' ring and in the weights'
     for row in range(first, last + 2 * radius if spreading else stop + radius):
         if row < last:
-            for line in range((row - first) * lines, (row - first + 1) * lines):
+            for line in range((row - first) * fetches, (row - first + 1) * fetches):
                 for b in range(STACK):
                     prefetch(raw, (ahead[b], 64 * line))
             span = rows[row], rows[row + shift], leftmost, rightmost
             if channels == 3:  # a constant count unrolls the loop
-                _pixel_terms(terms, bend, y, 3, span, exponents.ring[at])
+                _pixel_terms(terms, bend, y, 3, span, exponents.ring[slot])
             else:
-                _pixel_terms(terms, bend, y, channels, span, exponents.ring[at])
+                _pixel_terms(terms, bend, y, channels, span, exponents.ring[slot])
         center, top = row - radius, row - 2 * radius
         if center < stop:
-            at = sum_down(exponents, at, row - first, row >= last, leftmost, rightmost)
+            slot = sum_down(exponents, slot, row - first, row >= last, leftmost, rightmost)
         if start <= center < stop:
             sum_across(exponents, left, right)
             span = rows[center], rows[center + shift], left, right
             if spreading:
-                normalise(own, exponents, windows.shares[query, 0, 0, 0], span, weights.ring[other])
+                shares = windows.shares[query, 0, 0, 0]
+                normalise(weighing, exponents, shares, span, weights.ring[later])
             else:
-                add_centers(own, exponents, span)
+                add_centers(weighing, exponents, span)
         if spreading and center >= start:
-            other = sum_down(weights, other, center - start, center >= stop, left, right)
+            later = sum_down(weights, later, center - start, center >= stop, left, right)
             if top >= first:
                 sum_across(weights, leftmost, rightmost)
-                add_windows(own, weights, (rows[top], rows[top + shift], leftmost, rightmost))
+                add_windows(weighing, weights, (rows[top], rows[top + shift], leftmost, rightmost))
 
 
 @step
