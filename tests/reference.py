@@ -26,7 +26,9 @@ def exact_sums(x, u, sigma, alpha=None, v=0.0, s=0.0, log_weights=0.0, dtype=np.
         log_density = logs.max() + np.log(r.sum()) - x.shape[1] * np.log(2 * np.pi * level**2) / 2
         r /= r.sum()
         best = x[r.argmax()]
-        rows.append((best + np.einsum("n,nd->d", r[some], x[some] - best), log_density, 1 / (r @ r), r))
+        rows.append(
+            (best + np.einsum("n,nd->d", r[some], x[some] - best), log_density, 1 / (r @ r), r)
+        )
     names = ["denoised", "log_density", "ess", "weights"]
     columns = (np.array(column, np.float64) for column in zip(*rows, strict=True))
     return SimpleNamespace(**dict(zip(names, columns, strict=True)))

@@ -1,5 +1,6 @@
 """Models that only denoise. Their tilts, scores and samples all follow from that."""
 
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +12,7 @@ from .._tilts.carrying import Steering, Unsettled
 from .._tilts.exact_map import Tilt, broadcasts, levels_like, moved
 from .._tilts.fixed_point import Precision
 from .._validation.checks import finite_array, positive_number
+from .._validation.reliability import ReliabilityWarning, depth_of_user
 from .._validation.tensors import at_least_single, epsilon, is_constant, like, on_host, widen
 from .backend import tweedie
 
@@ -102,8 +104,16 @@ class DenoisingModel(ABC, Generic[Source]):
         return_path: bool = False,
     ) -> Any:
         """Leave v out down to the hand-over level, carry the points across, and go on with it."""
-        steering = self._steering(noise, conditions, Unsettled())
-        points, states = steering.run(sampler, noise, rng, progress, return_path)
+        steering = self._steering(noise, conditions, unsettled := Unsettled())
+        points, states, behind = steering.run(sampler, noise, rng, progress, return_path)
+        # Points also drift apart if their conditions differ, or if their moves were not found.
+        if behind and not (conditions or unsettled.warned):
+            warnings.warn(
+                "the tilt favours a mode that is rare and far off, and too few points may have "
+                "moved to it; raise reach, if the network bears it",
+                ReliabilityWarning,
+                stacklevel=depth_of_user(),
+            )
         points = self._bounded(points)
         return sampler.with_path(points, states) if return_path else points
 

@@ -50,34 +50,30 @@ _PROBE = 1.08
 # point by this many noise deviations.
 _CHOOSING = 0.25
 _LEAST_PULL = 1e-5  # so that a probe comes at least each time α′/σ′ grows 18-fold
-_STAGE = 2.0  # the ratio of α′/σ′ between one early move and the next
+_STAGE = 2.0  # the ratio of (α′/σ′)² between early moves. At 4, weights are up to twice as far out
 _LAST_STAGE = 0.5  # as α′/σ′. Data that choose later are narrow enough for the hand-over alone
 # Δ takes too few points over a gap of this many noise deviations. Say so if this share is left.
 _GAP, _LEFT_BEHIND = 2.5, 0.1
-
-_UNSETTLED = (
-    "the move to the tilted distribution did not settle for some points, so they may not "
-    "follow it. The tilt may lead beyond what the network has learned, or need more "
-    "than half precision; make v smaller, or use float32"
-)
-_RARE_MODE = (
-    "the tilt favours a mode that is rare and far off, and too few points may have moved to it; "
-    "raise reach, if the network bears it"
-)
 
 # A denoiser or score at (u, σ), under a tilt by the exact map.
 Exact = Callable[[Tensor, Any, Tilt], Tensor]
 
 
 class Unsettled:
-    """Warns that Δ is not to be trusted: once, however many steps a sampler takes."""
+    """Warns that Δ was not found: once, however many steps a sampler takes."""
 
     warned = False
 
-    def __call__(self, cause: str = _UNSETTLED) -> None:
+    def __call__(self) -> None:
         if not self.warned:
             self.warned = True
-            warnings.warn(cause, ReliabilityWarning, stacklevel=depth_of_user())
+            warnings.warn(
+                "the move to the tilted distribution did not settle for some points, so they may "
+                "not follow it. The tilt may lead beyond what the network has learned, or need "
+                "more than half precision; make v smaller, or use float32",
+                ReliabilityWarning,
+                stacklevel=depth_of_user(),
+            )
 
 
 class Steering(NamedTuple):
@@ -95,18 +91,21 @@ class Steering(NamedTuple):
         rng: np.random.Generator,
         progress: bool,
         record: bool,
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Run a sampler, and carry its points at the hand-over and any earlier stages."""
+    ) -> tuple[Tensor, list[Tensor], bool]:
+        """Run a sampler, and carry its points at the hand-over and any earlier stages.
+
+        Also say whether a move left many points behind a gap that some crossed.
+        """
         levels, shape, whole = sampler.levels, tuple(noise.shape), self.tilt
         crossing, ahead = carrying_level(levels, shape, whole)
-        tilt, due = whole if crossing < 0 else without_v(whole), 0.0
+        tilt, due, behind = whole if crossing < 0 else without_v(whole), 0.0, False
 
         def denoiser(_: Tensor, level: Level, state: State) -> Tensor:
             # Not the rounded points, whose G_0 would differ by an error that Δ magnifies.
             return self.exact(state.u, level.sigma, tilt)
 
         def carry(state: State, denoised: Tensor) -> tuple[State, Tensor]:
-            nonlocal tilt, due
+            nonlocal tilt, due, behind
             applied, level, last = tilt.v, levels[state.level], levels[crossing]
             if state.level == crossing:
                 tilt = whole
@@ -114,7 +113,7 @@ class Steering(NamedTuple):
                 part = _within_reach(shape, level, whole)
                 pull = _pull(self.exact(state.u, level.sigma, part) - denoised, level, whole)
                 # A Gaussian's pull grows as the signal, and a far mode's faster. So go half way.
-                due = max(_STAGE**2, pull**-0.5) * _signal(level, whole)
+                due = max(_STAGE, pull**-0.5) * _signal(level, whole)
                 if pull < 1:
                     return state, denoised
                 tilt = part
@@ -124,11 +123,11 @@ class Steering(NamedTuple):
             state, after = stage.carry(
                 state, denoised, levels[state.level :], ahead and tilt is whole
             )
-            if _leaves_many_behind(denoised, after, level, whole):
-                self.precision.warn(_RARE_MODE)
+            behind = behind or _leaves_many_behind(denoised, after, level, whole)
             return state, after
 
-        return sampler.run(denoiser, noise, rng, progress, record, carry)
+        points, states = sampler.run(denoiser, noise, rng, progress, record, carry)
+        return points, states, behind
 
     def carry(
         self, state: State, denoised: Tensor, levels: list[Level], ahead: bool
@@ -252,7 +251,7 @@ def _signal(level: Level, tilt: Tilt) -> float:
 
 def _last_stage(crossing: Level, tilt: Tilt) -> float:
     """Give the (α′/σ′)² from which the hand-over is too close for another move."""
-    return min(_signal(crossing, tilt) / _STAGE, _LAST_STAGE**2)
+    return min(_signal(crossing, tilt) / _STAGE**0.5, _LAST_STAGE**2)
 
 
 def _along(points: Tensor, level: Level, tilt: Tilt) -> Tensor:

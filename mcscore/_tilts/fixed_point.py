@@ -42,7 +42,7 @@ class Precision:
     """How closely to solve, and whom to tell if that fails."""
 
     epsilon: float  # of the shortest type that the function is known to use
-    warn: Callable[..., None]
+    warn: Callable[[], None]
 
     def allow_for(self, array: Tensor) -> Tensor:
         """Note a type that the function uses, and give the array back."""

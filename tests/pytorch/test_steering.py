@@ -1,5 +1,6 @@
 """Carrying a network's samples to a tilt, against closed forms."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -162,6 +163,24 @@ def test_a_rare_mode_that_the_tilt_favours():
         mode_at_zero(0.01).tilt(1.0).sample(100, steps=40, noise=noise)
     points = mode_at_zero(0.01, reach=8).tilt(1.0).sample(100, steps=40, noise=noise)
     assert (points > 4).float().mean() == pytest.approx(1 / (1 + 99 * np.exp(-8)), abs=0.03)
+
+
+def test_a_moderate_tilt_does_not_empty_the_lesser_mode():
+    noise = torch.special.ndtri((torch.arange(400.0)[:, None] + 0.5) / 400)
+    points = two_modes(4, "vp").tilt(0.4).sample(400, noise=noise)
+    assert (points < 0).float().mean() == pytest.approx(1 / (1 + np.exp(3.2)), abs=0.01)
+
+
+def test_points_under_different_conditions_are_not_taken_for_modes():
+    def denoise(u, sigma, variance):
+        return variance / (variance + sigma**2) * u
+
+    variance = torch.tensor([[1.0], [4.0]])
+    net, options = Network(denoise, 1, "denoised", "ve"), {"variance": variance, "steps": 20}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        points = net.tilt(2.0).sample(2, noise=torch.zeros(2, 1), **options)
+    assert_allclose(points, 2 * variance, atol=0.02)
 
 
 def test_gradients_pass_through_the_early_moves():
