@@ -47,8 +47,8 @@ _LAST_SIGNAL = 1.0
 # The least ratio of α/σ between two levels that give a slope. Closer ones would magnify rounding.
 _PROBE = 1.08
 # Points begin to choose their modes when the part of v that is within reach would move a denoised
-# point by this many noise deviations.
-_CHOOSING = 0.25
+# point by this many noise deviations. Fewer than `_MANY` may all miss the ridge, so less counts.
+_CHOOSING, _MANY = 0.5, 25
 _LEAST_PULL = 1e-5  # so that a probe comes at least each time α′/σ′ grows 18-fold
 _STAGE = 2.0  # the ratio of (α′/σ′)² between early moves. At 4, weights are up to twice as far out
 _LAST_STAGE = 0.5  # as α′/σ′. Data that choose later are narrow enough for the hand-over alone
@@ -264,10 +264,11 @@ def _along(points: Tensor, level: Level, tilt: Tilt) -> Tensor:
 
 
 def _pull(change: Tensor, level: Level, tilt: Tilt) -> float:
-    """Give the most that a denoised point changed, over `_CHOOSING`. Unseen, it counts as 1."""
+    """Give the most that a denoised point changed, over what calls for a stage. Unseen, it is 1."""
     if not is_readable(change):
         return 1.0
-    return max([_LEAST_PULL, *(_along(change, level, tilt) / _CHOOSING).tolist()])
+    enough = _CHOOSING * min(len(change) / _MANY, 1) ** 0.5
+    return max([_LEAST_PULL, *(_along(change, level, tilt) / enough).tolist()])
 
 
 def _leaves_many_behind(before: Tensor, after: Tensor, level: Level, tilt: Tilt) -> bool:

@@ -157,6 +157,13 @@ def test_a_lone_point_leaves_a_mode_at_zero():
     assert torch.func.jvp(sample, (starts[0],), (starts[0],))[0] > 4
 
 
+def test_lone_points_reach_a_lesser_mode_as_a_batch_does():
+    net = mode_at_zero(0.1).tilt(1.0)
+    noise = torch.special.ndtri((torch.arange(25.0)[:, None] + 0.5) / 25)
+    alone = torch.cat([net.sample(1, steps=30, noise=start) for start in noise.split(1)])
+    assert (alone > 4).sum() >= (net.sample(25, steps=30, noise=noise) > 4).sum() >= 22
+
+
 def test_a_rare_mode_that_the_tilt_favours():
     noise = torch.special.ndtri((torch.arange(100.0)[:, None] + 0.5) / 100)
     with pytest.warns(mcscore.ReliabilityWarning, match="rare and far off"):
