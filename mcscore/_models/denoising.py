@@ -13,7 +13,15 @@ from .._tilts.exact_map import Tilt, broadcasts, levels_like, moved
 from .._tilts.fixed_point import Precision
 from .._validation.checks import finite_array, positive_number
 from .._validation.reliability import ReliabilityWarning, depth_of_user
-from .._validation.tensors import at_least_single, epsilon, is_constant, like, on_host, widen
+from .._validation.tensors import (
+    at_least_single,
+    epsilon,
+    is_constant,
+    is_readable,
+    like,
+    on_host,
+    widen,
+)
 from .backend import tweedie
 
 Source = TypeVar("Source")
@@ -107,7 +115,7 @@ class DenoisingModel(ABC, Generic[Source]):
         steering = self._steering(noise, conditions, unsettled := Unsettled())
         points, states, behind = steering.run(sampler, noise, rng, progress, return_path)
         # Points also drift apart if their conditions differ, or if their moves were not found.
-        if behind and not (conditions or unsettled.warned):
+        if behind and not unsettled.warned and all(map(_is_shared, conditions.values())):
             warnings.warn(
                 "the tilt favours a mode that is rare and far off, and too few points may have "
                 "moved to it; raise reach, if the network bears it",
@@ -122,3 +130,10 @@ def _sum(name: str, old: Any, new: Any) -> Tensor:
     """Add two parts of a tilt in float64, as a tensor if either is one."""
     new = widen(name, new, beside=old)
     return new + like(old, new)
+
+
+def _is_shared(condition: Any) -> bool:
+    """Say whether a condition is plainly the same for every point of a batch."""
+    if not getattr(condition, "ndim", 0):
+        return not isinstance(condition, list | tuple | dict)
+    return is_readable(condition) and bool((condition == condition[:1]).all())

@@ -13,7 +13,7 @@ this is exact.
 Δ cannot move a point between modes that are many noise deviations apart. So where the data are wide
 along v, a sampler carries in stages, while the noise still joins the modes. Each stage adds as much
 of v as is then within reach, and G_0 has what the earlier ones added. One call with that much of v
-shows whether a stage is needed.
+shows whether stages must begin.
 """
 
 import math
@@ -51,7 +51,7 @@ _PROBE = 1.08
 _CHOOSING, _MANY = 0.5, 25
 _LEAST_PULL = 1e-5  # so that a probe comes at least each time α′/σ′ grows 18-fold
 _STAGE = 2.0  # the ratio of (α′/σ′)² between early moves. At 4, weights are up to twice as far out
-_LAST_STAGE = 0.5  # as α′/σ′. Data that choose later are narrow enough for the hand-over alone
+_LAST_START = 0.5  # as α′/σ′. Data that choose later are narrow enough for the hand-over alone
 # Δ takes too few points over a gap of this many noise deviations. Say so if this share is left.
 _GAP, _LEFT_BEHIND = 2.5, 0.1
 
@@ -98,25 +98,31 @@ class Steering(NamedTuple):
         """
         levels, shape, whole = sampler.levels, tuple(noise.shape), self.tilt
         crossing, ahead = carrying_level(levels, shape, whole)
-        tilt, due, behind = whole if crossing < 0 else without_v(whole), 0.0, False
+        tilt, due = whole if crossing < 0 else without_v(whole), 0.0
+        staged = behind = False
 
         def denoiser(_: Tensor, level: Level, state: State) -> Tensor:
             # Not the rounded points, whose G_0 would differ by an error that Δ magnifies.
             return self.exact(state.u, level.sigma, tilt)
 
         def carry(state: State, denoised: Tensor) -> tuple[State, Tensor]:
-            nonlocal tilt, due, behind
-            applied, level, last = tilt.v, levels[state.level], levels[crossing]
+            nonlocal tilt, due, staged, behind
+            if state.level > crossing:
+                return state, denoised
+            applied, level = tilt.v, levels[state.level]
+            signal = _signal(level, whole)
             if state.level == crossing:
                 tilt = whole
-            elif state.level < crossing and due < _signal(level, whole) < _last_stage(last, whole):
+            elif due < signal < _last_stage(levels[crossing], whole, staged):
                 part = _within_reach(shape, level, whole)
-                pull = _pull(self.exact(state.u, level.sigma, part) - denoised, level, whole)
+                pull = 1.0  # data that have needed one stage need the rest
+                if not staged:
+                    pull = _pull(self.exact(state.u, level.sigma, part) - denoised, level, whole)
                 # A Gaussian's pull grows as the signal, and a far mode's faster. So go half way.
-                due = max(_STAGE, pull**-0.5) * _signal(level, whole)
+                due = max(_STAGE, pull**-0.5) * signal
                 if pull < 1:
                     return state, denoised
-                tilt = part
+                tilt, staged = part, True
             else:
                 return state, denoised
             stage = self._replace(tilt=tilt, applied=applied)
@@ -249,9 +255,9 @@ def _signal(level: Level, tilt: Tilt) -> float:
     return (level.alpha / level.sigma) ** 2 + widen("s", tilt.s).item()
 
 
-def _last_stage(crossing: Level, tilt: Tilt) -> float:
-    """Give the (α′/σ′)² from which the hand-over is too close for another move."""
-    return min(_signal(crossing, tilt) / _STAGE**0.5, _LAST_STAGE**2)
+def _last_stage(crossing: Level, tilt: Tilt, staged: bool) -> float:
+    """Give the (α′/σ′)² from which it is too late for another move, or a first."""
+    return min(_signal(crossing, tilt) / _STAGE**0.5, math.inf if staged else _LAST_START**2)
 
 
 def _along(points: Tensor, level: Level, tilt: Tilt) -> Tensor:

@@ -138,11 +138,11 @@ def test_weights_of_modes_that_are_far_apart(convention, method, apart, v):
 
 
 def mode_at_zero(weight, **options):
-    """Give modes at 0 and 8, of which the second has this weight."""
+    """Give modes at 0 and ``apart``, of which the second has this weight."""
 
-    def denoise(u, sigma):
-        total = 0.25 + sigma**2
-        center = 8 * torch.sigmoid(np.log(weight / (1 - weight)) + 8 * (u - 4) / total)
+    def denoise(u, sigma, apart=8):
+        total, odds = 0.25 + sigma**2, np.log(weight / (1 - weight))
+        center = apart * torch.sigmoid(odds + apart * (u - apart / 2) / total)
         return center + 0.25 / total * (u - center)
 
     return Network(denoise, 1, "denoised", "ve", **options)
@@ -164,10 +164,19 @@ def test_lone_points_reach_a_lesser_mode_as_a_batch_does():
     assert (alone > 4).sum() >= (net.sample(25, steps=30, noise=noise) > 4).sum() >= 22
 
 
-def test_a_rare_mode_that_the_tilt_favours():
+@pytest.mark.parametrize("apart", [4, 4.5, 5])
+def test_stages_go_on_once_they_have_begun(apart):
+    noise = torch.special.ndtri((torch.arange(200.0)[:, None] + 0.5) / 200)
+    points = mode_at_zero(0.1).tilt(2.0).sample(200, noise=noise, apart=apart)
+    wanted = 1 / (1 + 9 * np.exp(-2 * apart))
+    assert (points > apart / 2 + 0.5).float().mean() == pytest.approx(wanted, abs=0.07)
+
+
+@pytest.mark.parametrize("conditions", [{}, {"apart": 8}, {"apart": torch.full((100, 1), 8)}])
+def test_a_rare_mode_that_the_tilt_favours(conditions):
     noise = torch.special.ndtri((torch.arange(100.0)[:, None] + 0.5) / 100)
     with pytest.warns(mcscore.ReliabilityWarning, match="rare and far off"):
-        mode_at_zero(0.01).tilt(1.0).sample(100, steps=40, noise=noise)
+        mode_at_zero(0.01).tilt(1.0).sample(100, steps=40, noise=noise, **conditions)
     points = mode_at_zero(0.01, reach=8).tilt(1.0).sample(100, steps=40, noise=noise)
     assert (points > 4).float().mean() == pytest.approx(1 / (1 + 99 * np.exp(-8)), abs=0.03)
 
