@@ -98,19 +98,18 @@ class Steering(NamedTuple):
         """
         levels, shape, whole = sampler.levels, tuple(noise.shape), self.tilt
         crossing, ahead = carrying_level(levels, shape, whole)
-        tilt, due = whole if crossing < 0 else without_v(whole), 0.0
-        staged = behind = False
+        tilt, due, behind = whole if crossing < 0 else without_v(whole), 0.0, False
 
         def denoiser(_: Tensor, level: Level, state: State) -> Tensor:
             # Not the rounded points, whose G_0 would differ by an error that Δ magnifies.
             return self.exact(state.u, level.sigma, tilt)
 
         def carry(state: State, denoised: Tensor) -> tuple[State, Tensor]:
-            nonlocal tilt, due, staged, behind
+            nonlocal tilt, due, behind
             if state.level > crossing:
                 return state, denoised
             applied, level = tilt.v, levels[state.level]
-            signal = _signal(level, whole)
+            signal, staged = _signal(level, whole), tilt.has_v
             if state.level == crossing:
                 tilt = whole
             elif due < signal < _last_stage(levels[crossing], whole, staged):
@@ -122,7 +121,7 @@ class Steering(NamedTuple):
                 due = max(_STAGE, pull**-0.5) * signal
                 if pull < 1:
                     return state, denoised
-                tilt, staged = part, True
+                tilt = part
             else:
                 return state, denoised
             stage = self._replace(tilt=tilt, applied=applied)

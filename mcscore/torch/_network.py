@@ -13,6 +13,7 @@ from .._sampling.conventions import HasConvention, convention_named
 from .._sampling.diffusion import array_shape, starting_noise
 from .._sampling.sampler import Sampler
 from .._sampling.schedule import Plan, function_levels, given_levels
+from .._tilts.carrying import Steering, Unsettled
 from .._tilts.exact_map import Tilt, check_query, levels_like
 from .._tilts.fixed_point import Precision
 from .._validation.checks import check_choice, check_result_size, positive_number, whole_number
@@ -372,13 +373,21 @@ class Network(DenoisingModel[_Trained], HasConvention):
                 f"function must return a tensor shaped like u, {tuple(u.shape)}; "
                 f"found {tuple(found.shape) if torch.is_tensor(found) else type(found).__name__}"
             )
-        precision.allow_for(empty_input(function, precision.allow_for(found)))
+        precision.allow_for(found)
         found, (level, alpha) = like(found, u), levels_like(u, sigma, self._tilt.convention)
         if predicts == "noise":
             found = (u - level * found) / alpha
         elif predicts == "velocity":
             found = (alpha * u if self.convention == "vp" else u) - level * found
         return self._bounded(found)
+
+    def _steering(
+        self, typed: torch.Tensor, conditions: dict[str, Any], warn: Unsettled
+    ) -> Steering:
+        """Also allow for weights that have a shorter type than the caller's."""
+        steering = super()._steering(typed, conditions, warn)
+        steering.precision.allow_for(empty_input(self._source.function, typed))
+        return steering
 
     def _bounded(self, denoised: torch.Tensor) -> torch.Tensor:
         return denoised if self._source.clip is None else denoised.clamp(*self._source.clip)

@@ -118,6 +118,11 @@ def test_mode_weights_of_a_ring(example):
         assert ring.total_variation(points, ring.RING.tilt([size, 0])) < most
 
 
+def quantiles(n):
+    """Give n starts in one dimension, evenly through the normal distribution."""
+    return torch.special.ndtri((torch.arange(n)[:, None] + 0.5) / n)
+
+
 def two_modes(apart, convention):
     def denoise(u, sigma):
         alpha = ALPHAS[convention](sigma)
@@ -131,7 +136,7 @@ def two_modes(apart, convention):
 @pytest.mark.parametrize(("convention", "method"), [("vp", "ode"), ("ve", "sde"), ("flow", "ode")])
 @pytest.mark.parametrize(("apart", "v"), [(4, 0.3), (4, 1), (4, 3), (10, 0.3), (10, 1)])
 def test_weights_of_modes_that_are_far_apart(convention, method, apart, v):
-    noise = torch.special.ndtri((torch.arange(400.0)[:, None] + 0.5) / 400)
+    noise = quantiles(400)
     net = two_modes(apart, convention).tilt(v)
     points = net.sample(400, method=method, steps=40, noise=noise, rng=0)
     assert (points > 0).float().mean() == pytest.approx(1 / (1 + np.exp(-2 * apart * v)), abs=0.03)
@@ -159,14 +164,14 @@ def test_a_lone_point_leaves_a_mode_at_zero():
 
 def test_lone_points_reach_a_lesser_mode_as_a_batch_does():
     net = mode_at_zero(0.1).tilt(1.0)
-    noise = torch.special.ndtri((torch.arange(25.0)[:, None] + 0.5) / 25)
+    noise = quantiles(25)
     alone = torch.cat([net.sample(1, steps=30, noise=start) for start in noise.split(1)])
     assert (alone > 4).sum() >= (net.sample(25, steps=30, noise=noise) > 4).sum() >= 22
 
 
 @pytest.mark.parametrize("apart", [4, 4.5, 5])
 def test_stages_go_on_once_they_have_begun(apart):
-    noise = torch.special.ndtri((torch.arange(200.0)[:, None] + 0.5) / 200)
+    noise = quantiles(200)
     points = mode_at_zero(0.1).tilt(2.0).sample(200, noise=noise, apart=apart)
     wanted = 1 / (1 + 9 * np.exp(-2 * apart))
     assert (points > apart / 2 + 0.5).float().mean() == pytest.approx(wanted, abs=0.07)
@@ -174,7 +179,7 @@ def test_stages_go_on_once_they_have_begun(apart):
 
 @pytest.mark.parametrize("conditions", [{}, {"apart": 8}, {"apart": torch.full((100, 1), 8)}])
 def test_a_rare_mode_that_the_tilt_favours(conditions):
-    noise = torch.special.ndtri((torch.arange(100.0)[:, None] + 0.5) / 100)
+    noise = quantiles(100)
     with pytest.warns(mcscore.ReliabilityWarning, match="rare and far off"):
         mode_at_zero(0.01).tilt(1.0).sample(100, steps=40, noise=noise, **conditions)
     points = mode_at_zero(0.01, reach=8).tilt(1.0).sample(100, steps=40, noise=noise)
@@ -182,7 +187,7 @@ def test_a_rare_mode_that_the_tilt_favours(conditions):
 
 
 def test_a_moderate_tilt_does_not_empty_the_lesser_mode():
-    noise = torch.special.ndtri((torch.arange(400.0)[:, None] + 0.5) / 400)
+    noise = quantiles(400)
     points = two_modes(4, "vp").tilt(0.4).sample(400, noise=noise)
     assert (points < 0).float().mean() == pytest.approx(1 / (1 + np.exp(3.2)), abs=0.01)
 
