@@ -29,6 +29,7 @@ from .._sampling.schedule import Level
 from .._validation.reliability import ReliabilityWarning, depth_of_user
 from .._validation.tensors import (
     at_least_single,
+    inner,
     is_compiling,
     is_constant,
     is_readable,
@@ -262,9 +263,7 @@ def _last_stage(crossing: Level, tilt: Tilt, staged: bool) -> float:
 def _along(points: Tensor, level: Level, tilt: Tilt) -> Tensor:
     """Give each point's coordinate along v, in noise deviations."""
     v = like(widen("v", tilt.v), points) + 0 * points
-    products, squares = (
-        each.reshape(len(v), math.prod(v.shape[1:])).sum(1) for each in (v * points, v * v)
-    )
+    products, squares = inner(v, points).reshape(len(v)), inner(v, v).reshape(len(v))
     return products * (_signal(level, tilt) / where(squares > 0, squares, 1)) ** 0.5
 
 

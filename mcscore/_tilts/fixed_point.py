@@ -18,9 +18,9 @@ from .._validation.tensors import (
     epsilon,
     floating,
     has_only_graph,
+    inner,
     is_readable,
     like,
-    lined_up,
     where,
 )
 
@@ -58,7 +58,7 @@ def fixed_point(residual: Residual, query: Tensor, scale: Tensor, precision: Pre
     from .._validation.autograd import at_root  # which imports PyTorch
 
     def solve_linear(linear: Residual, upstream: Tensor) -> Tensor:
-        length = _dot(upstream, upstream) ** 0.5
+        length = inner(upstream, upstream) ** 0.5
         return _iterate(linear, upstream, 0, 1 / where(length > 0, length, 1), precision)
 
     # The rounds' own derivative would be wrong in the directions that they had no need to explore.
@@ -104,7 +104,7 @@ def _iterate(
     if readable:
         # What rounding hides may lie along a wide direction, where the error is that much larger.
         end, gain = query + scale * best, _ratio(dot(best, best), abs(dot(best, first))) ** 2
-        hidden = gain * (_STALL * floor + (_ROUNDING * precision.epsilon) ** 2 * _dot(end, end))
+        hidden = gain * (_STALL * floor + (_ROUNDING * precision.epsilon) ** 2 * inner(end, end))
         spoiled = (hidden > enough).sum() > _STRAYS * math.prod(hidden.shape)
         if spoiled or ((least > enough) & (furthest != 0)).any():
             precision.warn()
@@ -128,7 +128,7 @@ class _Inverse(NamedTuple):
     basis: tuple[Tensor, ...] = ()  # orthonormal or 0, and spans the changes that it still fits
 
     def dot(self, a: Tensor, b: Tensor) -> Tensor:
-        return _dot(a * self.scale, b * self.scale)
+        return inner(a * self.scale, b * self.scale)
 
     def times(self, vector: Tensor) -> Tensor:
         return sum((column * self.dot(row, vector) for column, row in self.terms), vector)
@@ -150,11 +150,6 @@ class _Inverse(NamedTuple):
         """Start again from 1, but for these points."""
         terms = tuple((where(points, column, 0), row) for column, row in self.terms)
         return _Inverse(self.scale, terms, tuple(where(points, axis, 0) for axis in self.basis))
-
-
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    """Give each point's inner product, lined up with the points."""
-    return a * b if a.ndim < 2 else lined_up((a * b).sum(tuple(range(1, a.ndim))), a)
 
 
 def _ratio(top: Tensor, bottom: Tensor) -> Tensor:

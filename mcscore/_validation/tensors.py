@@ -45,6 +45,11 @@ def lined_up(each: Tensor, u: Tensor) -> Tensor:
     return like(each.reshape(tuple(each.shape) + (1,) * (u.ndim - each.ndim)), u)
 
 
+def inner(a: Tensor, b: Tensor) -> Tensor:
+    """Give each point's inner product, lined up with the points."""
+    return a * b if a.ndim < 2 else lined_up((a * b).sum(tuple(range(1, a.ndim))), a)
+
+
 def where(condition: Tensor, chosen: Any, other: Any) -> Tensor:
     """Choose between two values, element by element."""
     return (sys.modules["torch"] if is_tensor(condition) else np).where(condition, chosen, other)
