@@ -302,7 +302,7 @@ def _whole_signal(shape: tuple[int, ...], tilt: Tilt) -> Tensor:
     v = widen("v", tilt.v)
     each = len(shape) > 0 and v.ndim == len(shape) and v.shape[0] != 1
     size = math.prod(v.shape[1:] if each else v.shape)
-    squares = (v * v).reshape(len(v), size).sum(1) if each else (v * v).sum()
+    squares = inner(v, v).reshape(len(v)) if each else (v * v).sum()
     squares = squares * (math.prod(shape[1:]) / max(size, 1))
     return squares / tilt.reach**2
 
